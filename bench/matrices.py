@@ -1,0 +1,116 @@
+"""Sparsity patterns for the benchmark, from files and from generators."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import scipy.io
+import scipy.sparse
+import torch
+from torch import Tensor
+
+import torch_spmm
+
+SUFFIXES = (".npz", ".mtx", ".mtx.gz")
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Where a matrix has entries. The benchmark draws the values itself."""
+
+    crow: Tensor
+    col: Tensor
+    columns: int
+
+    @property
+    def rows(self) -> int:
+        return len(self.crow) - 1
+
+    @property
+    def nnz(self) -> int:
+        return len(self.col)
+
+    def with_values(self, values: Tensor) -> Tensor:
+        """A CSR tensor with int32 index arrays of its own."""
+        crow, col = (each.to(torch.int32, copy=True) for each in (self.crow, self.col))
+        return torch.sparse_csr_tensor(
+            crow, col, values, (self.rows, self.columns), check_invariants=False
+        )
+
+
+def files_in(folder: Path) -> list[Path]:
+    found = sorted(path for path in folder.glob("*") if path.name.lower().endswith(SUFFIXES))
+    if not found:
+        raise ValueError(f"{folder}: expected a folder with {', '.join(SUFFIXES)} files in it")
+    return found
+
+
+def from_file(path: Path, device: str) -> Pattern:
+    if not path.name.lower().endswith(SUFFIXES):
+        raise ValueError(f"{path}: expected a file that ends in {', '.join(SUFFIXES)}")
+    try:
+        is_npz = path.suffix.lower() == ".npz"
+        matrix = scipy.sparse.csr_array(
+            scipy.sparse.load_npz(path) if is_npz else scipy.io.mmread(path)
+        )
+        crow, col = torch.from_numpy(matrix.indptr), torch.from_numpy(matrix.indices)
+        pattern = Pattern(crow.to(device), col.to(device), matrix.shape[1])
+        torch_spmm.validate(pattern.with_values(torch.ones(pattern.nnz, device=device)))
+    except Exception as error:  # SciPy's readers raise many kinds
+        raise ValueError(f"{path}: cannot be read as a sparse matrix: {error}") from error
+    return pattern
+
+
+def _from_sorted_keys(keys: Tensor, size: int) -> Pattern:
+    """A square pattern from the numbers row * size + column."""
+    starts = torch.arange(size + 1, device=keys.device) * size
+    return Pattern(torch.searchsorted(keys, starts), keys % size, size)
+
+
+def uniform(size: int, per_row: int, as_drawn: bool, random: torch.Generator) -> Pattern:
+    """Equal rows of uniformly random columns: distinct and sorted, or just as they were drawn."""
+    device = random.device
+    if as_drawn:
+        col = torch.randint(size, (size, per_row), generator=random, device=device)
+    else:
+        scores = torch.rand(size, size, generator=random, device=device)
+        col = scores.topk(per_row).indices.sort().values
+    return Pattern(torch.arange(size + 1, device=device) * per_row, col.flatten(), size)
+
+
+def rmat(scale: int, random: torch.Generator) -> Pattern:
+    """2^scale rows and 16 R-MAT draws per row, with labels shuffled and repeats merged."""
+    size, device = 1 << scale, random.device
+    bounds = torch.tensor([0.57, 0.19, 0.19], device=device).cumsum(0)
+    row = col = torch.zeros(16 * size, dtype=torch.long, device=device)
+    for _ in range(scale):
+        quadrant = torch.bucketize(torch.rand(16 * size, generator=random, device=device), bounds)
+        row, col = 2 * row + quadrant // 2, 2 * col + quadrant % 2
+    labels = torch.randperm(size, generator=random, device=device)
+    return _from_sorted_keys((labels[row] * size + labels[col]).unique(), size)
+
+
+def stencil(side: int, device: torch.device) -> Pattern:
+    """The 27-point stencil on a cube of side^3 points."""
+    axis = torch.arange(side, device=device)
+    near = axis[:, None] + torch.arange(-1, 2, device=device)
+    near = near.masked_fill((near < 0) | (near >= side), -(side**3))  # drives any sum below zero
+    x, y, z = near.view(-1, 1, 1, 3, 1, 1), near.view(-1, 1, 1, 3, 1), near.view(-1, 1, 1, 3)
+    col = ((x * side + y) * side + z).view(side**3, 27)
+    keys = torch.arange(side**3, device=device)[:, None] * side**3 + col
+    return _from_sorted_keys(keys[col >= 0], side**3)
+
+
+def get(source: str, device: str) -> Pattern:
+    """A generated pattern by its name, or else the pattern of the file at that path.
+
+    The names are like rmat20, stencil100, uniform4096x40 and drawn4096x40.
+    """
+    random = torch.Generator(device).manual_seed(0)
+    if match := re.fullmatch(r"rmat(\d+)", source):
+        return rmat(int(match[1]), random)
+    if match := re.fullmatch(r"stencil(\d+)", source):
+        return stencil(int(match[1]), random.device)
+    if match := re.fullmatch(r"(uniform|drawn)(\d+)x(\d+)", source):
+        return uniform(int(match[2]), int(match[3]), match[1] == "drawn", random)
+    return from_file(Path(source), device)

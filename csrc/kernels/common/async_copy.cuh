@@ -1,0 +1,25 @@
+// Copies from global to shared memory: in the background from sm_80 on, at once before that.
+#pragma once
+
+#include <cstdint>
+
+namespace spmm {
+
+// Both addresses are 16-byte aligned.
+__device__ inline void copy_vector_async(void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
+  const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(global) : "memory");
+#else
+  *static_cast<uint4*>(shared) = *static_cast<const uint4*>(global);
+#endif
+}
+
+// Waits for this thread's copies. Other threads see them after a barrier.
+__device__ inline void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+}  // namespace spmm

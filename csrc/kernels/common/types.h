@@ -1,0 +1,69 @@
+// The vocabulary that the operators and every kernel family share.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define SPMM_HOST_DEVICE __host__ __device__
+#else
+#define SPMM_HOST_DEVICE
+#endif
+
+namespace spmm {
+
+enum class DType : uint8_t { kFloat64, kFloat32, kFloat16, kBFloat16 };
+enum class Reduce : uint8_t { kSum, kMean, kMax, kMin };
+
+// The widest load or store of one thread.
+constexpr int kVectorBytes = 16;
+
+constexpr int element_bytes(DType dtype) {
+  return dtype == DType::kFloat64 ? 8 : dtype == DType::kFloat32 ? 4 : 2;
+}
+
+constexpr int accumulator_bytes(DType dtype) { return dtype == DType::kFloat64 ? 8 : 4; }
+
+constexpr int vector_elements(DType dtype) { return kVectorBytes / element_bytes(dtype); }
+
+// A batch of contiguous int32 or int64 arrays.
+struct Indices {
+  const void* data = nullptr;
+  int64_t batch_stride = 0;
+  bool is_int64 = false;
+};
+
+// A batch of dense matrices. Strides count elements.
+struct Dense {
+  const void* data = nullptr;
+  int64_t batch_stride = 0;
+  int64_t row_stride = 0;
+  int64_t col_stride = 0;
+};
+
+// What kernel choice needs to know of a card.
+struct Gpu {
+  int multiprocessors = 0;
+  int shared_bytes = 0;  // the most that one block can ask for
+};
+
+SPMM_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+SPMM_HOST_DEVICE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+// The smallest power of two that is at least `wanted`, but no more than `limit`.
+constexpr int power_of_two_up_to(int64_t wanted, int limit) {
+  int power = 1;
+  while (power < wanted && power < limit) power *= 2;
+  return power;
+}
+
+// Whether every row of every matrix can be read in aligned vectors, the last of which lies whole
+// inside the row.
+inline bool has_vector_rows(const Dense& matrix, int64_t width, DType dtype) {
+  const int vector = vector_elements(dtype);
+  return matrix.col_stride == 1 && width % vector == 0 && matrix.row_stride % vector == 0 &&
+         matrix.batch_stride % vector == 0 &&
+         reinterpret_cast<uintptr_t>(matrix.data) % kVectorBytes == 0;
+}
+
+}  // namespace spmm

@@ -1,0 +1,79 @@
+// Which kernel runs a problem, and in what shape. Pure host code: no GPU is needed.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "kernels/csr/problem.h"
+
+namespace spmm::csr {
+
+enum class Kernel : uint8_t { kThread, kVector, kBlock, kStaged, kPanel, kCusparse };
+
+constexpr std::array<std::string_view, 6> kKernelNames{"thread", "vector", "block",
+                                                       "staged", "panel",  "cusparse"};
+
+// Threads per block of every kernel but the panel kernel.
+constexpr int kThreads = 256;
+
+// The staged kernel reads its entries in steps of this many, and holds at most kMaxStaged.
+constexpr int kStagedStep = 8;
+constexpr int kMaxStaged = 4096;
+
+// The panel kernel keeps 128 bytes of each row of b on chip, in two buffers.
+constexpr int kPanelBytes = 128;
+constexpr int kMaxPanelPhases = 128;
+constexpr int kPanelLookahead = 1;  // steps that it reads ahead
+
+// Half-precision tiles need twice the accumulators, so half the threads.
+SPMM_HOST_DEVICE constexpr int max_panel_threads(int element_bytes) {
+  return element_bytes == 2 ? 512 : 1024;
+}
+
+struct PanelShape {
+  int threads = 0;       // and rows per block
+  int phase_rows = 0;    // rows of b in one buffer
+  int flags = 0;
+  int phases = 0;        // buffers that it takes to cover b
+  int64_t capacity = 0;  // steps that a slice of 32 rows may take
+};
+
+struct Choice {
+  Kernel kernel = Kernel::kStaged;
+  const char* reason = "";
+  bool repack = false;  // b is first copied into aligned rows
+  int vector = 1;       // columns per lane
+  int across = 1;       // lanes that share an entry, side by side over the columns
+  int along = 1;        // row kernels: such groups of lanes that share a row
+  int64_t chunk = 0;    // entries per block where blocks share rows, else 0
+  int passes = 1;       // staged: column panels that a block takes in turn
+  PanelShape panel;     // with kPanel, the fields above describe its fallback, the staged kernel
+  int flags = 0;
+
+  std::string_view name() const { return kKernelNames.at(static_cast<size_t>(kernel)); }
+  std::string describe(const Problem& problem) const;
+};
+
+enum class Setting : uint8_t { kRepack, kAcross, kAlong, kChunk, kPasses, kThreads, kCapacity, kFlags };
+
+constexpr std::array<std::string_view, 8> kSettingNames{"repack", "across",  "along",   "chunk",
+                                                        "passes", "threads", "capacity", "flags"};
+
+// What to use instead of the rule's own choice: `kernel=`, and settings for tests and tuning.
+struct Overrides {
+  std::optional<Kernel> kernel;
+  std::array<std::optional<int64_t>, kSettingNames.size()> settings;
+
+  void set(Setting setting, int64_t value) { settings.at(static_cast<size_t>(setting)) = value; }
+
+  int64_t get(Setting setting, int64_t otherwise) const {
+    return settings.at(static_cast<size_t>(setting)).value_or(otherwise);
+  }
+};
+
+// Throws std::invalid_argument where the overrides ask for what no kernel can do.
+Choice choose(const Problem& problem, const Gpu& gpu, const Overrides& overrides = {});
+
+}  // namespace spmm::csr

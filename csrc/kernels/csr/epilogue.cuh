@@ -1,0 +1,80 @@
+// Turns a row's finished total into output: the mean's division, alpha, beta, rounding, the store.
+#pragma once
+
+#include "kernels/common/reduction.cuh"
+#include "kernels/csr/matrix.cuh"
+
+namespace spmm::csr {
+
+// Whether rows of the output take whole, aligned stores of `vector` elements.
+SPMM_HOST_DEVICE inline bool stores_vectors(const Problem& p, int vector, int element_bytes) {
+  return ((p.width | p.out_row_stride | p.out_batch_stride) & (vector - 1)) == 0 &&
+         (reinterpret_cast<uintptr_t>(p.out) & (vector * element_bytes - 1)) == 0;
+}
+
+// Whether a total is stored just as it is.
+inline bool has_plain_epilogue(const Problem& p, int vector) {
+  return p.reduce == Reduce::kSum && p.alpha == 1 && p.input.data == nullptr &&
+         stores_vectors(p, vector, element_bytes(p.dtype));
+}
+
+// Writes N columns of any row. kPlain, which needs has_plain_epilogue, drops the options at
+// compile time for kernels that store from their inner loop.
+template <typename T, int N, bool kPlain = false>
+class Epilogue {
+ public:
+  __device__ Epilogue(const Problem& problem, int64_t item, int64_t column)
+      : p_(problem),
+        item_(item),
+        column_(column),
+        out_(static_cast<T*>(problem.out) + item * problem.out_batch_stride + column) {}
+
+  __device__ T* first_row() const { return out_; }
+
+  template <typename Op>
+  __device__ void store(int64_t row, Total<T, N, Op> total) const {
+    if (column_ >= p_.width) return;
+    if constexpr (!kPlain) finish(row, total.values);
+    const Pack<T, N> rounded = total.rounded();
+    T* target = out_ + row * p_.out_row_stride;
+    if (kPlain || stores_vectors(p_, N, sizeof(T))) {
+      store_streaming(target, rounded);
+    } else {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (column_ + i < p_.width) target[i] = rounded.at[i];
+      }
+    }
+  }
+
+ private:
+  using Scalar = Accumulator<T>;
+
+  __device__ void finish(int64_t row, Pack<Scalar, N>& values) const {
+    Scalar scale = static_cast<Scalar>(p_.alpha);
+    if (p_.reduce == Reduce::kMin) scale = -scale;
+    if (p_.reduce == Reduce::kMean) {
+      scale /= static_cast<Scalar>(max(Matrix<T>(p_, item_).fetch_span(row).length(), int64_t{1}));
+    }
+    // Adding zero keeps an empty row at +0 under a negative scale.
+#pragma unroll
+    for (int i = 0; i < N; ++i) values.at[i] = fma(scale, values.at[i], Scalar{0});
+
+    if (p_.input.data == nullptr) return;
+    const T* input = static_cast<const T*>(p_.input.data) + item_ * p_.input.batch_stride +
+                     row * p_.input.row_stride + column_ * p_.input.col_stride;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (column_ + i >= p_.width) break;
+      values.at[i] =
+          fma(static_cast<Scalar>(p_.beta), widen(input[i * p_.input.col_stride]), values.at[i]);
+    }
+  }
+
+  const Problem& p_;
+  int64_t item_;
+  int64_t column_;
+  T* out_;
+};
+
+}  // namespace spmm::csr

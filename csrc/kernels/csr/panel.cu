@@ -1,0 +1,188 @@
+// The panel kernel: cache blocking for a wide b with few rows.
+//
+// A tile is up to 1024 rows of the output by 128 bytes, held in registers, a row to a lane. The
+// matching panel of b streams through two buffers of shared memory, one filling while the other is
+// read, and persistent blocks carry that stream from tile to tile. For each entry a lane reads all
+// eight vectors of a row of b. Lane l starts at vector l % 8, so the eight lanes that are served
+// together meet no bank conflict whatever rows they want, and no entry is ever broadcast.
+//
+// Bound by shared memory: one clock per entry or gap.
+// Needs `a` packed by panel_pack.cu, and rows of b that are aligned, whole vectors.
+#include <algorithm>
+
+#include "kernels/common/async_copy.cuh"
+#include "kernels/common/launch.cuh"
+#include "kernels/csr/epilogue.cuh"
+#include "kernels/csr/panel_layout.cuh"
+
+namespace spmm::csr {
+namespace {
+
+constexpr int kVectors = kPanelBytes / kVectorBytes;
+
+struct Tile {
+  int item;
+  int panel;
+  int row_block;
+};
+
+// Row blocks vary fastest, so that the blocks which run together share panels of b in L2.
+struct Tiling {
+  unsigned row_blocks;
+  unsigned panels;
+  unsigned tiles;
+  int b_row_bytes;
+  int flags;
+
+  __device__ Tile tile(unsigned index) const {
+    const unsigned panel = index / row_blocks;
+    return {static_cast<int>(panel / panels), static_cast<int>(panel % panels),
+            static_cast<int>(index % row_blocks)};
+  }
+};
+
+// Columns past the last get a copy of the panel's first vector; they are never stored.
+template <typename T>
+__device__ const char* panel_source(const Problem& p, const Tile& tile) {
+  const int first = tile.panel * kVectors * kVector<T>;
+  const int column = first + fresh_thread_index() % kVectors * kVector<T>;
+  return reinterpret_cast<const char*>(static_cast<const T*>(p.b.data) +
+                                       tile.item * p.b.batch_stride +
+                                       (column < p.width ? column : first));
+}
+
+__device__ void start_filling(const Problem& p, const PanelShape& shape, const Tiling& tiling,
+                              const char* source, int phase, char* buffer) {
+  const int thread = fresh_thread_index();
+  const int first = phase * shape.phase_rows;
+  const int end = min(first + shape.phase_rows, static_cast<int>(p.inner));
+  buffer += thread * kVectorBytes;
+#pragma unroll 1
+  for (int row = first + thread / kVectors; row < end; row += blockDim.x / kVectors) {
+    copy_vector_async(buffer, offset(source, row, tiling.b_row_bytes));
+    buffer += blockDim.x * kVectorBytes;
+  }
+}
+
+// On entry sums[j] of lane l holds vector j ^ l of row l, counting both within eight lanes. On
+// return it holds vector l of row j, so that the eight lanes store whole lines.
+template <typename Sums>
+__device__ void transpose(Sums (&sums)[kVectors]) {
+  const int lane = fresh_thread_index() % kWarp;
+#pragma unroll
+  for (int j = 1; j < kVectors; ++j) sums[j] = sums[j].from_lane(lane ^ j);
+#pragma unroll
+  for (int bit = 1; bit < kVectors; bit *= 2) {
+#pragma unroll
+    for (int j = 0; j < kVectors; ++j) {
+      if (j & bit) continue;
+      const Sums low = sums[j];
+      const Sums high = sums[j | bit];
+      sums[j] = lane & bit ? high : low;
+      sums[j | bit] = lane & bit ? low : high;
+    }
+  }
+}
+
+template <typename T, typename Op>
+__global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
+    panel_kernel(const __grid_constant__ Problem p, const PanelShape shape,
+                 const PanelLayout layout, const Tiling tiling) {
+  constexpr int N = kVector<T>;
+  using Sums = Total<T, N, Op>;
+  using Entry = PanelEntry<T>;
+  extern __shared__ __align__(kPanelBytes) char buffers[];
+  await_previous_kernel();
+  admit_next_kernel();
+  if (*layout.overflowed != 0) return;
+
+  const int buffer_bytes = shape.phase_rows * kPanelBytes;
+  int buffer = 0;  // the byte offset of the one being read
+  const char* source = panel_source<T>(p, tiling.tile(blockIdx.x));
+  start_filling(p, shape, tiling, source, 0, buffers);
+
+#pragma unroll 1
+  for (unsigned index = blockIdx.x; index < tiling.tiles; index += gridDim.x) {
+    const int first_row = tiling.tile(index).row_block * blockDim.x + (fresh_thread_index() & -kWarp);
+    // Warps without rows only help to fill; they look at the first slice and take no step.
+    const bool has_rows = first_row < p.rows;
+    const int slice = has_rows ? first_row / kWarp : 0;
+    const Entry* next = slice_entries<T>(layout, shape, slice) + fresh_thread_index() % kWarp;
+    Entry entry = load_once<Entry>(next);
+    Sums sums[kVectors];
+#pragma unroll
+    for (int j = 0; j < kVectors; ++j) sums[j] = Sums::identity();
+
+#pragma unroll 1
+    for (int phase = 0; phase < shape.phases; ++phase) {
+      int left = has_rows ? layout.steps[int64_t{slice} * shape.phases + phase] : 0;
+      await_copies();
+      __syncthreads();  // this buffer is full, and every warp is done with the other
+      const bool last = phase + 1 == shape.phases;
+      if (!last || index + gridDim.x < tiling.tiles) {
+        if (last) source = panel_source<T>(p, tiling.tile(index + gridDim.x));
+        if (!(tiling.flags & 128)) start_filling(p, shape, tiling, source, last ? 0 : phase + 1, buffers + (buffer_bytes - buffer));
+      }
+
+      const int own = pinned(static_cast<int>(__cvta_generic_to_shared(buffers)) + buffer +
+                             fresh_thread_index() % kVectors * kVectorBytes);
+#pragma unroll 1
+      for (; left > 0; --left) {
+        const Entry current = entry;
+        next += kWarp;
+        entry = load_once<Entry>(next);
+        if (current.offset == Entry::kGap) continue;
+        const uint32_t first = own + current.offset;
+#pragma unroll
+        for (int j = 0; j < kVectors; ++j) {
+          const void* vector = __cvta_shared_to_generic(first ^ j * kVectorBytes);
+          sums[j].accumulate(current.weight, load<Pack<T, N>>(vector));
+        }
+      }
+      buffer = buffer_bytes - buffer;
+    }
+
+    const Tile tile = tiling.tile(pinned(static_cast<int>(index)));
+    const int turn = fresh_thread_index() % kVectors;
+    const int row = tile.row_block * blockDim.x + fresh_thread_index();
+    if constexpr (!std::is_same_v<Op, Sum>) {
+      if (row < p.rows && Matrix<T>(p, 0).fetch_span(row).length() == 0) {
+#pragma unroll
+        for (int j = 0; j < kVectors; ++j) sums[j] = Sums::zero();
+      }
+    }
+    transpose(sums);
+    const Epilogue<T, N> out(p, tile.item, (tile.panel * kVectors + turn) * N);
+#pragma unroll
+    for (int j = 0; j < kVectors; ++j) {
+      if (row - turn + j < p.rows) out.store(row - turn + j, sums[j]);
+    }
+  }
+}
+
+}  // namespace
+
+void launch_panel(const Problem& p, const PanelShape& shape, const PanelLayout& layout,
+                  const Gpu& gpu, cudaStream_t stream) {
+  Tiling tiling{};
+  tiling.row_blocks = ceil_div(p.rows, shape.threads);
+  tiling.panels = ceil_div(p.width * element_bytes(p.dtype), kPanelBytes);
+  tiling.tiles = tiling.row_blocks * tiling.panels * p.batch;
+  tiling.b_row_bytes = p.b.row_stride * element_bytes(p.dtype);
+  tiling.flags = shape.flags;
+  const dim3 grid(std::min<int64_t>(tiling.tiles, gpu.multiprocessors));
+  dispatch_total(
+      p.dtype, vector_elements(p.dtype), p.reduce,
+      [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
+        // Always the card's limit: a smaller value could undercut another thread's launch.
+        check_cuda(cudaFuncSetAttribute(panel_kernel<T, Op>,
+                                        cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                        gpu.shared_bytes),
+                   "reserving shared memory");
+        launch("the panel kernel", panel_kernel<T, Op>,
+               {grid, shape.threads, 2 * shape.phase_rows * kPanelBytes}, stream, p, shape, layout,
+               tiling);
+      });
+}
+
+}  // namespace spmm::csr

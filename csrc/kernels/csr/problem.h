@@ -1,0 +1,38 @@
+#pragma once
+
+#include "kernels/common/types.h"
+
+namespace spmm::csr {
+
+// out = beta * input + alpha * reduce(a, b), for each of `batch` items. A batch stride of zero
+// shares an operand among the items. The index arrays are not trusted.
+struct Problem {
+  DType dtype = DType::kFloat32;
+  Reduce reduce = Reduce::kSum;
+  int64_t batch = 1;
+  int64_t rows = 0;   // M
+  int64_t inner = 0;  // K
+  int64_t width = 0;  // N
+  int64_t nnz = 0;    // of one item
+
+  Indices crow;  // rows + 1
+  Indices col;   // nnz
+  Dense values;  // nnz, contiguous
+  Dense b;       // inner x width
+  Dense input;   // rows x width; no data where beta is 0
+  double alpha = 1;
+  double beta = 0;
+
+  void* out = nullptr;  // rows x width, columns adjacent
+  int64_t out_batch_stride = 0;
+  int64_t out_row_stride = 0;
+
+  bool shares_a() const {
+    return crow.batch_stride == 0 && col.batch_stride == 0 && values.batch_stride == 0;
+  }
+
+  // The part of the problem that covers some of the items and some of the columns.
+  Problem slab(int64_t first_item, int64_t items, int64_t first_column, int64_t columns) const;
+};
+
+}  // namespace spmm::csr

@@ -1,0 +1,71 @@
+#include "kernels/csr/scratch.h"
+
+#include <algorithm>
+
+#include "kernels/csr/partials.h"
+
+namespace spmm::csr {
+namespace {
+
+constexpr int64_t kAlignment = 256;
+constexpr int64_t kMaxGrid = 65535;  // items, and panels of columns, in one launch
+constexpr int64_t kSliceRows = 32;
+
+// The promise is the output's size, plus a's, plus 32 MiB; the rest is left for rounding.
+int64_t budget(const Problem& p) {
+  const int64_t bytes = element_bytes(p.dtype);
+  return p.batch * p.rows * p.width * bytes + p.nnz * (bytes + 4) + (int64_t{28} << 20);
+}
+
+int64_t panel_step_bytes(const Problem& p) { return kSliceRows * 2 * accumulator_bytes(p.dtype); }
+
+}  // namespace
+
+int64_t affordable_panel_capacity(const Problem& p, int phases) {
+  const int64_t per_slice = budget(p) / ceil_div(p.rows, kSliceRows) - phases * int64_t{4};
+  return per_slice / panel_step_bytes(p) - kPanelLookahead;
+}
+
+Scratch plan_scratch(const Problem& p, const Choice& choice) {
+  Scratch scratch;
+  int64_t end = 0;
+  const auto take = [&](int64_t bytes) {
+    const int64_t offset = end;
+    end += round_up(bytes, kAlignment);
+    scratch.bytes = std::max(scratch.bytes, end);
+    return offset;
+  };
+
+  if (choice.repack) {
+    const int64_t items = p.b.batch_stride == 0 ? 1 : p.batch;
+    scratch.repacked_b =
+        take(items * p.inner * round_up(p.width * element_bytes(p.dtype), kVectorBytes));
+  }
+
+  scratch.slab_items = std::min(p.batch, kMaxGrid);
+  const int64_t panel = int64_t{choice.vector} * choice.across;
+  scratch.slab_columns = std::min(round_up(p.width, choice.vector), kMaxGrid * panel);
+  if (choice.kernel == Kernel::kPanel) {
+    if (!p.shares_a()) scratch.slab_items = 1;
+    scratch.overflowed = take(sizeof(unsigned));
+    const int64_t slices = ceil_div(p.rows, kSliceRows);
+    scratch.panel_steps = take(slices * choice.panel.phases * 4);
+    scratch.panel_entries =
+        take(slices * (choice.panel.capacity + kPanelLookahead) * panel_step_bytes(p));
+    end = scratch.panel_steps;
+  }
+
+  if (choice.chunk == 0 || p.nnz == 0) return scratch;
+  scratch.chunks = ceil_div(p.nnz, choice.chunk);
+  const int64_t column_bytes = scratch.chunks * 2 * accumulator_bytes(p.dtype);
+  const int64_t list_bytes = scratch.chunks * int64_t{sizeof(SplitRow)};
+  const int64_t affordable = (budget(p) - list_bytes) / column_bytes / panel * panel;
+  scratch.slab_columns = std::min(scratch.slab_columns, std::max(affordable, panel));
+  const int64_t item_bytes = list_bytes + scratch.slab_columns * column_bytes;
+  scratch.slab_items = std::clamp<int64_t>(budget(p) / item_bytes, 1, scratch.slab_items);
+  scratch.split_rows = take(scratch.slab_items * list_bytes);
+  scratch.totals = take(scratch.slab_items * scratch.slab_columns * column_bytes);
+  return scratch;
+}
+
+}  // namespace spmm::csr

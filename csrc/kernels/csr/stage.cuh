@@ -1,0 +1,112 @@
+// Brings a chunk of entries into shared memory, and marks where rows end.
+#pragma once
+
+#include "kernels/csr/choice.h"
+#include "kernels/csr/matrix.cuh"
+#include "kernels/csr/partials.h"
+
+namespace spmm::csr {
+
+// 32 entries. Its size, four words past a multiple of 32, also puts the simultaneous reads of
+// different groups in different banks.
+template <typename T>
+struct alignas(16) Line {
+  Accumulator<T> weights[32];
+  uint32_t columns[32];
+  uint32_t rows[32];  // set only where an entry ends its row
+  uint32_t ends;      // a bit for each such entry
+};
+
+struct Stage {
+  SplitRow split;    // what the join kernel is told
+  Span rows;         // covers every row with an entry in the chunk
+  int count;         // of entries
+  bool starts_open;  // the first entry continues a row of the chunk before
+};
+
+constexpr int kSearchThreads = 2 * kWarp;  // a warp for each end of the chunk
+
+// Slots past the last entry get (0, 0). They follow the last row's end, so nothing stores them.
+template <typename T>
+__device__ void copy_entries(Matrix<T>& a, Span entries, int chunk, Line<T>* lines) {
+  constexpr int kCopiers = kThreads - kSearchThreads;
+  constexpr int kInFlight = 6;
+  const int count = static_cast<int>(entries.length());
+  a.with_index_type([&]<typename Index>(Type<Index>) {
+#pragma unroll 1
+    for (int first = threadIdx.x - kSearchThreads; first < chunk; first += kCopiers * kInFlight) {
+      typename Matrix<T>::template Fetched<Index> fetched[kInFlight];
+      a.template fetch<true>(fetched, entries.begin + first, kCopiers, count - first);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i * kCopiers >= chunk) break;
+        const auto entry = a.entry(fetched[i]);
+        Line<T>& line = lines[(first >> 5) + i * (kCopiers / 32)];
+        line.columns[first & 31] = static_cast<uint32_t>(entry.column);
+        line.weights[first & 31] = entry.weight;
+      }
+    }
+  });
+}
+
+template <typename T>
+__device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, Stage& stage,
+                              Line<T>* lines) {
+  const auto mark = [&](int64_t row, Span span) {
+    if (span.begin >= span.end || span.end <= entries.begin) return;
+    const bool ends_here = span.end <= entries.end;
+    if (ends_here) {
+      const int last = static_cast<int>(span.end - 1 - entries.begin);
+      atomicOr(&lines[last >> 5].ends, 1u << (last & 31));
+      lines[last >> 5].rows[last & 31] = static_cast<uint32_t>(row);
+    }
+    if (span.begin < entries.begin && span.begin >= 0) {
+      stage.starts_open = true;
+      if (ends_here) stage.split = {row, span.begin};
+    }
+  };
+
+  const Span rows = stage.rows;
+  if (rows.length() <= 8 * chunk) {
+#pragma unroll 1
+    for (int64_t row = rows.begin + threadIdx.x; row < rows.end; row += 2 * kThreads) {
+      const Span first = a.fetch_span(row);
+      const Span second = row + kThreads < rows.end ? a.fetch_span(row + kThreads) : Span{};
+      mark(row, first);
+      mark(row + kThreads, second);
+    }
+    return;
+  }
+  // Nearly all of these rows are empty: it is cheaper to look for each entry's row.
+#pragma unroll 1
+  for (int64_t position = entries.begin + threadIdx.x; position < entries.end;
+       position += kThreads) {
+    const int64_t row = a.row_of(position, rows);
+    const Span span = a.fetch_span(row);
+    if (position == min(span.end, entries.end) - 1) mark(row, span);
+  }
+}
+
+// The whole block calls this, and passes a barrier before it reads the result.
+template <typename T>
+__device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, Stage& stage, Line<T>* lines) {
+  // The search stops a round early: marking looks at a few rows too many at no cost.
+  constexpr int kSlack = 128;
+  if (threadIdx.x < kSearchThreads) {
+    const Span found = a.rows_around(threadIdx.x < kWarp ? entries.begin : entries.end - 1, kSlack);
+    if (threadIdx.x == 0) {
+      stage.split = {-1, 0};
+      stage.rows.begin = found.begin;
+      stage.count = static_cast<int>(entries.length());
+      stage.starts_open = false;
+    }
+    if (threadIdx.x == kWarp) stage.rows.end = found.end;
+  } else {
+    copy_entries(a, entries, chunk, lines);
+  }
+  if (threadIdx.x < chunk / 32) lines[threadIdx.x].ends = 0;
+  __syncthreads();
+  mark_row_ends(a, entries, chunk, stage, lines);
+}
+
+}  // namespace spmm::csr

@@ -1,0 +1,297 @@
+// The staged kernel: equal shares of entries, whatever the rows look like.
+//
+// A block takes `chunk` consecutive entries, stages them in shared memory and marks those that end
+// a row. Groups of `across` lanes lie side by side over a panel of columns, and each walks an equal
+// run of the entries with several rows of b in flight, storing a row wherever one ends. Rows that
+// span groups are finished by a segmented scan, rows that span blocks by the join kernel. Empty
+// rows hold no entry, so they are dealt out apart, an equal number of rows to each block.
+//
+// Bound by the level of the memory hierarchy that serves the gather from b.
+// Needs M and K below 2^31, and row strides below 2^31 bytes.
+#include <algorithm>
+
+#include "kernels/common/launch.cuh"
+#include "kernels/csr/epilogue.cuh"
+#include "kernels/csr/kernels.h"
+#include "kernels/csr/stage.cuh"
+
+namespace spmm::csr {
+namespace {
+
+constexpr int kWarps = kThreads / kWarp;
+constexpr int kMaxRowsPerBlock = 2048;
+
+struct Shape {
+  int chunk;
+  int run;  // entries per group
+  int log_across;
+  int panels;
+  int vectors;
+  int rows_per_block;
+  int b_row_bytes;
+  int out_row_bytes;
+  int flags;
+};
+
+template <typename T, int N, typename Op, bool kPlain, int kInFlight>
+struct Block {
+  using Sums = Total<T, N, Op>;
+
+  struct Shared {
+    Stage stage;
+    bool warp_ends_row[kWarps];
+    Sums heads[kThreads];
+  };
+
+  const Problem& p;
+  const Shape& shape;
+  const Partials& partials;
+  Shared& shared;
+  // After the lines come [2][kWarps][across] tails: panels alternate, to need one barrier each.
+  Line<T>* lines;
+
+  static int dynamic_bytes(const Shape& shape) {
+    return sizeof(Line<T>) * (shape.chunk / 32) + sizeof(Sums) * (2 * kWarps << shape.log_across);
+  }
+
+  __device__ int across() const { return 1 << shape.log_across; }
+
+  __device__ int vector_of(int panel, int thread) const {
+    return (panel << shape.log_across) + (thread & (across() - 1));
+  }
+
+  __device__ Epilogue<T, N, kPlain> epilogue(int vector) const {
+    return Epilogue<T, N, kPlain>(p, blockIdx.z, vector * N);
+  }
+
+  __device__ Span own_rows() const {
+    const int64_t first = int64_t{blockIdx.x} * shape.rows_per_block;
+    return {first, min(first + shape.rows_per_block, p.rows)};
+  }
+
+  // Checks this block's share of the row pointers, and writes the empty rows among them.
+  // `fetched` is the span of this thread's first row.
+  __device__ void write_empty_rows(Matrix<T>& a, Span fetched) const {
+    const Span rows = own_rows();
+    const int lane = threadIdx.x % kWarp;
+#pragma unroll 1
+    for (int64_t row = rows.begin + threadIdx.x; row - lane < rows.end; row += kThreads) {
+      const bool empty = row < rows.end && a.span(row, fetched).length() == 0;
+      if (row + kThreads < rows.end) fetched = a.fetch_span(row + kThreads);
+      const unsigned empties = __ballot_sync(kAllLanes, empty);
+      if (empties == 0) continue;
+#pragma unroll 1
+      for (int panel = blockIdx.y; panel < shape.panels; panel += gridDim.y) {
+        const auto out = epilogue(vector_of(panel, lane));
+#pragma unroll 1
+        for (int i = lane >> shape.log_across; i < kWarp; i += kWarp >> shape.log_across) {
+          if (empties >> i & 1) out.store(row - lane + i, Sums::zero());
+        }
+      }
+    }
+  }
+
+  // The first entry of this group's run that ends a row, or -1. That row is the group's head: it
+  // may have begun in an earlier run, so it cannot be stored from the loop.
+  __device__ int find_head() const {
+    const int begin = (threadIdx.x >> shape.log_across) * shape.run;
+#pragma unroll 1
+    for (int at = begin; at < begin + shape.run; at = (at | 31) + 1) {
+      const unsigned ends = lines[at >> 5].ends >> (at & 31);
+      if (ends == 0) continue;
+      const int entry = at + __ffs(ends) - 1;
+      return entry < begin + shape.run ? entry : -1;
+    }
+    return -1;
+  }
+
+  // Returns the group's tail: its total for the row that is still open at the end of the run.
+  __device__ Sums walk_run(int panel, int head) const {
+    const int thread = fresh_thread_index();
+    const int vector = vector_of(panel, thread);
+    const bool in_range = vector < shape.vectors;
+    const auto out = epilogue(vector);
+    char* plain_out = pinned(reinterpret_cast<char*>(out.first_row()));
+    Sums* own_head = pinned_shared(shared.heads + thread);
+    const Line<T>* own_lines = pinned_shared(lines);
+
+    // Lanes past the last column read the panel's first, and store nothing.
+    const int64_t column = (in_range ? vector : vector_of(panel, 0)) * (N > 1 ? N : p.b.col_stride);
+    const char* b = pinned(reinterpret_cast<const char*>(
+        static_cast<const T*>(p.b.data) + blockIdx.z * p.b.batch_stride + column));
+
+    // The whole warp takes as many steps as its first group needs.
+    const int begin = (thread >> shape.log_across) * shape.run;
+    const int warp_begin = ((thread & -kWarp) >> shape.log_across) * shape.run;
+    const int end = pinned(begin + min(shape.run, shared.stage.count - warp_begin));
+    Sums sums = Sums::identity();
+#pragma unroll 1
+    for (int first = begin; first < end; first += kInFlight) {
+      const Line<T>& line = own_lines[first >> 5];
+      const int at = first & 31;
+      const int b_row_bytes = pinned(shape.b_row_bytes);
+      const int out_row_bytes = pinned(shape.out_row_bytes);
+      const auto columns = *reinterpret_cast<const Pack<uint32_t, kInFlight>*>(line.columns + at);
+      Pack<T, N> gathered[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        gathered[i] = load_global<Pack<T, N>>(offset(b, columns.at[i], b_row_bytes));
+      }
+      const unsigned ends = line.ends >> at;
+#pragma unroll
+      for (int quad = 0; quad < kInFlight; quad += 4) {
+        const auto weights =
+            *reinterpret_cast<const Pack<Accumulator<T>, 4>*>(line.weights + at + quad);
+        if (!__any_sync(kAllLanes, ends >> quad & 15)) {
+#pragma unroll
+          for (int i = 0; i < 4; ++i) sums.accumulate(weights.at[i], gathered[quad + i]);
+          continue;
+        }
+        const auto rows = *reinterpret_cast<const Pack<uint32_t, 4>*>(line.rows + at + quad);
+        const unsigned head_bit = shift_left(1, head - first - quad);
+        const unsigned store_bits = in_range ? ends >> quad & ~head_bit : 0;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          sums.accumulate(weights.at[i], gathered[quad + i]);
+          if (head_bit >> i & 1) *own_head = sums;
+          if constexpr (kPlain) {
+            char* target = offset(plain_out, rows.at[i], out_row_bytes);
+            if (store_bits >> i & 1) store_streaming(target, sums.rounded());
+          } else {
+            if (store_bits >> i & 1) out.store(rows.at[i], sums);
+          }
+          if (ends >> (quad + i) & 1) sums = Sums::identity();
+        }
+      }
+    }
+    return sums;
+  }
+
+  // Completes each group's head from the tails of the groups before it.
+  __device__ void finish_heads(int panel, int parity, int head, Sums tail) const {
+    const int thread = fresh_thread_index();
+    const int lane = thread % kWarp;
+    const int warp = thread / kWarp;
+    const int group_lane = lane & -across();
+    const int vector = vector_of(panel, thread);
+
+    // Scan the tails within the warp; a group that ends a row starts a new segment.
+    const unsigned enders = __ballot_sync(kAllLanes, head >= 0);
+    const unsigned enders_before = enders & ((1u << group_lane) - 1);
+    const int segment = head >= 0 ? group_lane : max(32 - __clz(enders_before) - across(), 0);
+#pragma unroll 1
+    for (int step = across(); step < kWarp; step *= 2) {
+      const Sums earlier = tail.from_lane(lane - step);
+      if (lane - step >= segment) tail.combine(earlier);
+    }
+    const Sums carried = tail.from_lane(lane - across());
+
+    Sums* warp_tails = reinterpret_cast<Sums*>(lines + shape.chunk / 32) +
+                       (parity * kWarps << shape.log_across) + (lane - group_lane);
+    if (lane >= kWarp - across()) warp_tails[warp << shape.log_across] = tail;
+    __syncthreads();
+    if (vector >= shape.vectors) return;
+
+    // Adds what earlier warps hold of the same row, and says whether it began in one of them.
+    const auto reach_back = [&](Sums& sums) {
+#pragma unroll 1
+      for (int other = warp - 1; other >= 0; --other) {
+        sums.combine(warp_tails[other << shape.log_across]);
+        if (shared.warp_ends_row[other]) return true;
+      }
+      return false;
+    };
+    if (head >= 0) {
+      Sums sums = shared.heads[thread];
+      if (group_lane > 0) sums.combine(carried);
+      if (enders_before != 0 || reach_back(sums) || !shared.stage.starts_open) {
+        epilogue(vector).store(lines[head >> 5].rows[head & 31], sums);
+      } else {
+        partials.head<Sums>(blockIdx.z, blockIdx.x)[vector] = sums;
+      }
+    }
+    if (thread >= kThreads - across()) {
+      if (enders == 0) reach_back(tail);
+      partials.tail<Sums>(blockIdx.z, blockIdx.x)[vector] = tail;
+    }
+  }
+
+  __device__ void run() const {
+    Matrix<T> a(p, blockIdx.z);
+    const Span rows = own_rows();
+    const Span fetched =
+        rows.begin + threadIdx.x < rows.end ? a.fetch_span(rows.begin + threadIdx.x) : Span{};
+    const int64_t first_entry = int64_t{blockIdx.x} * shape.chunk;
+    const Span entries{first_entry, min(first_entry + shape.chunk, p.nnz)};
+    if (entries.length() > 0) fill_stage(a, entries, shape.chunk, shared.stage, lines);
+    write_empty_rows(a, fetched);
+    __syncthreads();
+    a.report();
+    if (entries.length() <= 0) return;
+
+    if (threadIdx.x == 0 && blockIdx.y == 0) {
+      partials.split_rows[blockIdx.z * partials.chunks + blockIdx.x] = shared.stage.split;
+    }
+    const int head = find_head();
+    const bool ends_row = __any_sync(kAllLanes, head >= 0);
+    if (threadIdx.x % kWarp == 0) shared.warp_ends_row[threadIdx.x / kWarp] = ends_row;
+#pragma unroll 1
+    for (int panel = blockIdx.y, parity = 0; panel < shape.panels;
+         panel += gridDim.y, parity ^= 1) {
+      finish_heads(panel, parity, head, walk_run(panel, head));
+    }
+  }
+};
+
+template <typename Work, typename T, int kBlocks>
+__global__ void __launch_bounds__(kThreads, kBlocks)
+    staged_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape,
+                  const __grid_constant__ Partials partials, Fallback fallback) {
+  extern __shared__ __align__(16) char lines[];
+  __shared__ typename Work::Shared shared;
+  await_previous_kernel();
+  if (!(shape.flags & 4)) admit_next_kernel();
+  if (fallback != nullptr && *fallback == 0) return;
+  Work{p, shape, partials, shared, reinterpret_cast<Line<T>*>(lines)}.run();
+}
+
+}  // namespace
+
+void launch_staged(const Problem& p, const Choice& choice, const Partials& partials,
+                   Fallback fallback, cudaStream_t stream) {
+  const int64_t blocks = std::max(partials.chunks, ceil_div(p.rows, kMaxRowsPerBlock));
+  Shape shape{};
+  shape.chunk = static_cast<int>(choice.chunk);
+  shape.run = shape.chunk / (kThreads / choice.across);
+  shape.log_across = __builtin_ctz(choice.across);
+  shape.vectors = static_cast<int>(partials.vectors);
+  shape.panels = static_cast<int>(ceil_div(shape.vectors, choice.across));
+  shape.rows_per_block = static_cast<int>(ceil_div(p.rows, blocks));
+  shape.b_row_bytes = static_cast<int>(p.b.row_stride * element_bytes(p.dtype));
+  shape.out_row_bytes = static_cast<int>(p.out_row_stride * element_bytes(p.dtype));
+  shape.flags = choice.flags;
+  const dim3 grid(blocks, ceil_div(shape.panels, choice.passes), p.batch);
+
+  dispatch_total(p.dtype, choice.vector, p.reduce,
+                 [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
+    const auto go = [&]<bool kPlain, int kInFlight, int kBlocks>() {
+      using Work = Block<T, N, Op, kPlain, kInFlight>;
+      auto kernel = staged_kernel<Work, T, kBlocks>;
+      if (Work::dynamic_bytes(shape) > 36 * 1024) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 100 * 1024);
+      launch("the staged kernel", kernel, {grid, kThreads, Work::dynamic_bytes(shape), !(choice.flags & 8)}, stream, p, shape, partials, fallback);
+    };
+    if constexpr (std::is_same_v<Op, Sum>) {
+      if (has_plain_epilogue(p, N)) {
+        switch (choice.flags & 3) {
+          case 0: return go.template operator()<true, 8, 4>();
+          case 1: return go.template operator()<true, 4, 4>();
+          case 2: return go.template operator()<true, 4, N == 1 ? 6 : 5>();
+          case 3: return go.template operator()<true, 8, N == 1 ? 6 : 3>();
+        }
+      }
+    }
+    go.template operator()<false, 4, 4>();
+  });
+}
+
+}  // namespace spmm::csr

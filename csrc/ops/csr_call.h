@@ -1,0 +1,77 @@
+// From tensors to a problem that a kernel can take: the checks, broadcasting and the output.
+#pragma once
+
+#include <c10/util/Exception.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "kernels/csr/problem.h"
+#include "ops/csr_ops.h"
+
+namespace spmm::ops {
+
+struct CsrArguments {
+  const char* op;
+  const Tensor& crow;
+  const Tensor& col;
+  const Tensor& values;
+  const Tensor& b;
+  std::string_view reduce = "sum";
+  const Tensor* input = nullptr;
+  at::Scalar beta = 0;
+  at::Scalar alpha = 1;
+};
+
+class CsrCall {
+ public:
+  // Checks all but the contents of the index arrays, and copies what a problem cannot describe.
+  explicit CsrCall(const CsrArguments& arguments);
+
+  const csr::Problem& problem() const { return problem_; }
+
+  // Allocates the result, and points the problem at it.
+  Tensor make_output();
+
+  bool output_is_empty() const { return problem_.batch * problem_.rows * problem_.width == 0; }
+
+ private:
+  Dense describe(const Tensor& tensor, int64_t own_dims);
+  Dense describe_array(const Tensor& tensor);
+  Indices describe_indices(const Tensor& tensor);
+
+  csr::Problem problem_;
+  at::DimVector batch_shape_;
+  at::DimVector out_shape_;
+  at::TensorOptions options_;
+  c10::SmallVector<Tensor, 8> copies_;  // keeps alive what the problem points into
+};
+
+// Checks the dtypes, shapes and device of a pair of index arrays.
+void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col);
+
+// Checks their contents too, and names the row at fault. Waits for the device.
+void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int64_t columns);
+
+// The enumerator whose name stands at the same place in `names`.
+template <typename Enum, size_t N>
+Enum parse_name(const char* op, const char* argument, std::string_view name,
+                const std::array<std::string_view, N>& names) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  TORCH_CHECK(found != names.end(), op, ": expected ", argument, " to be one of ",
+              c10::Join(", ", names), ", but got '", name, "'");
+  return static_cast<Enum>(found - names.begin());
+}
+
+// Runs a kernel-choosing function, and puts the op and the kernel's name before its refusal.
+template <typename Chooser>
+auto choose_or_raise(const char* op, KernelName kernel, const Chooser& chooser) {
+  try {
+    return chooser();
+  } catch (const std::invalid_argument& refusal) {
+    TORCH_CHECK(false, op, ": kernel '", kernel.value_or("automatic"),
+                "' cannot run this product: ", refusal.what());
+  }
+}
+
+}  // namespace spmm::ops

@@ -1,0 +1,74 @@
+// How the plain-array operators behave under autograd and autocast.
+#include <ATen/autocast_mode.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <torch/library.h>
+
+#include "ops/csr_ops.h"
+#include "ops/forward_only.h"
+
+namespace spmm::ops {
+namespace {
+
+Tensor mm_autograd(const Tensor& crow, const Tensor& col, const Tensor& values, const Tensor& b,
+                   std::string_view reduce, KernelName kernel) {
+  const auto compute = [&] {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    return csr_mm_arrays(crow, col, values, b, reduce, kernel);
+  };
+  if (!any_requires_grad(kMm, {&values, &b})) return compute();
+  return with_raising_backward(kMm, {values, b}, compute);
+}
+
+Tensor addmm_autograd(const Tensor& input, const Tensor& crow, const Tensor& col,
+                      const Tensor& values, const Tensor& b, const at::Scalar& beta,
+                      const at::Scalar& alpha) {
+  const auto compute = [&] {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    return csr_addmm_arrays(input, crow, col, values, b, beta, alpha);
+  };
+  if (!any_requires_grad(kAddmm, {&input, &values, &b})) return compute();
+  return with_raising_backward(kAddmm, {input, values, b}, compute);
+}
+
+// Casts as torch.mm does: to the context's dtype, leaving float64 alone.
+template <c10::DeviceType kDevice>
+struct Autocast {
+  static Tensor cast(const Tensor& tensor) {
+    return at::autocast::cached_cast(at::autocast::get_autocast_dtype(kDevice), tensor, kDevice);
+  }
+
+  static c10::DispatchKey key() {
+    return at::autocast::get_autocast_dispatch_key_from_device_type(kDevice);
+  }
+
+  static Tensor mm(const Tensor& crow, const Tensor& col, const Tensor& values, const Tensor& b,
+                   std::string_view reduce, KernelName kernel) {
+    const c10::impl::ExcludeDispatchKeyGuard below(key());
+    return csr_mm_arrays(crow, col, cast(values), cast(b), reduce, kernel);
+  }
+
+  static Tensor addmm(const Tensor& input, const Tensor& crow, const Tensor& col,
+                      const Tensor& values, const Tensor& b, const at::Scalar& beta,
+                      const at::Scalar& alpha) {
+    const c10::impl::ExcludeDispatchKeyGuard below(key());
+    return csr_addmm_arrays(cast(input), crow, col, cast(values), cast(b), beta, alpha);
+  }
+
+  static void register_in(torch::Library& m) {
+    m.impl("csr_mm_arrays", &mm);
+    m.impl("csr_addmm_arrays", &addmm);
+  }
+};
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(spmm, Autograd, m) {
+  m.impl("csr_mm_arrays", TORCH_FN(mm_autograd));
+  m.impl("csr_addmm_arrays", TORCH_FN(addmm_autograd));
+}
+
+TORCH_LIBRARY_IMPL(spmm, AutocastCPU, m) { Autocast<c10::DeviceType::CPU>::register_in(m); }
+
+TORCH_LIBRARY_IMPL(spmm, AutocastCUDA, m) { Autocast<c10::DeviceType::CUDA>::register_in(m); }
+
+}  // namespace spmm::ops

@@ -1,0 +1,35 @@
+// The plain-array operators, called through the dispatcher.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <optional>
+#include <string_view>
+
+namespace spmm::ops {
+
+using at::Tensor;
+using KernelName = std::optional<std::string_view>;
+
+constexpr const char* kMm = "spmm::csr_mm";
+constexpr const char* kAddmm = "spmm::csr_addmm";
+
+inline Tensor csr_mm_arrays(const Tensor& crow, const Tensor& col, const Tensor& values,
+                            const Tensor& b, std::string_view reduce, KernelName kernel) {
+  static const auto op = c10::Dispatcher::singleton()
+                             .findSchemaOrThrow("spmm::csr_mm_arrays", "")
+                             .typed<decltype(csr_mm_arrays)>();
+  return op.call(crow, col, values, b, reduce, kernel);
+}
+
+inline Tensor csr_addmm_arrays(const Tensor& input, const Tensor& crow, const Tensor& col,
+                               const Tensor& values, const Tensor& b, const at::Scalar& beta,
+                               const at::Scalar& alpha) {
+  static const auto op = c10::Dispatcher::singleton()
+                             .findSchemaOrThrow("spmm::csr_addmm_arrays", "")
+                             .typed<decltype(csr_addmm_arrays)>();
+  return op.call(input, crow, col, values, b, beta, alpha);
+}
+
+}  // namespace spmm::ops

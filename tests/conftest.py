@@ -1,0 +1,46 @@
+import pytest
+import torch
+
+import torch_spmm  # noqa: F401
+
+CUDA_KERNELS = ("thread", "vector", "block", "staged", "panel")
+
+
+def pytest_collection_modifyitems(items):
+    if torch.cuda.is_available():
+        memory = torch.cuda.get_device_properties(0).total_memory
+        skips = {"large": "needs a GPU with 48 GiB"} if memory < 48 << 30 else {}
+    else:
+        skips = {"cuda": "needs a GPU"}
+    for item in items:
+        for marker, reason in skips.items():
+            if item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(("cpu", None), id="cpu"),
+        pytest.param(("cpu", "portable"), id="cpu-portable"),
+        pytest.param(("cuda", None), id="cuda", marks=pytest.mark.cuda),
+        *(pytest.param(("cuda", name), id=name, marks=pytest.mark.cuda) for name in CUDA_KERNELS),
+    ]
+)
+def backend(request):
+    """A device and a kernel to force on it; None is the automatic choice."""
+    return request.param
+
+
+@pytest.fixture(params=["float32", "float64", "float16", "bfloat16"])
+def dtype(request):
+    return getattr(torch, request.param)

@@ -1,0 +1,59 @@
+"""Feeds each kernel corrupt indices, and exits non-zero unless it fails the right assertion.
+
+A failed assertion ends a process's use of the GPU, so each try has a process of its own, forked
+before CUDA starts. An access out of bounds would give another error.
+"""
+
+import multiprocessing
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+import torch_spmm  # noqa: F401
+
+ROWS, PER_ROW, COLUMNS, FAR = 600, 40, 20_000, 1 << 40
+
+# The kernel, the array, the place, the value put there, and what the message must say.
+TRIES = [
+    ("staged", "col", 5000, COLUMNS, "a column index"),
+    ("staged", "crow", 300, -FAR, "row pointers decrease"),
+    ("staged", "crow", ROWS, FAR, "the last row pointer"),
+    ("thread", "col", 5000, -1, "a column index"),
+    ("vector", "crow", 300, FAR, "row pointers decrease"),
+    ("block", "crow", 0, 1, "the first row pointer"),
+    ("panel", "col", 5000, FAR, "a column index"),
+    ("panel", "crow", ROWS, ROWS * PER_ROW - 1, "the last row pointer"),
+]
+
+
+def attempt(kernel, array, place, value, cause):
+    operands = {
+        "crow": torch.arange(ROWS + 1) * PER_ROW,
+        "col": torch.arange(ROWS * PER_ROW) % COLUMNS,
+        "values": torch.ones(ROWS * PER_ROW),
+        "b": torch.ones(COLUMNS, 32),
+    }
+    operands[array][place] = value
+    error = "no error"
+    with tempfile.TemporaryFile("w+") as printed:
+        os.dup2(printed.fileno(), 2)
+        try:
+            torch.ops.spmm.csr_mm_arrays(*(x.cuda() for x in operands.values()), kernel=kernel)
+            torch.cuda.synchronize()
+        except RuntimeError as raised:
+            error = str(raised)
+        printed.seek(0)
+        text = printed.read()
+    if "device-side assert" in error and cause in text:
+        return None
+    return f"{kernel}, {array}[{place}] = {value}: {error[:200]} / {text[:300]}"
+
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("fork").Pool(4, maxtasksperchild=1) as pool:
+        failures = [failure for failure in pool.starmap(attempt, TRIES, chunksize=1) if failure]
+    sys.exit("\n".join(failures) or 0)

@@ -1,0 +1,120 @@
+"""Every kernel, forced, against float64."""
+
+import numpy as np
+import pytest
+import torch
+from support import (
+    REDUCTIONS,
+    arrays,
+    assert_product,
+    csr_mm,
+    poison_free_memory,
+    random_csr,
+    random_dense,
+)
+
+pytestmark = pytest.mark.kernels
+
+_random = np.random.default_rng(0)
+
+# Row lengths, and the number of columns.
+PATTERNS = {
+    "one entry": ([1], 1),
+    "rows of one": ([1] * 2500, 90),
+    "short rows": (_random.integers(0, 6, 1500), 300),
+    "even rows": (_random.integers(30, 45, 1100), 2000),
+    "power law": (np.minimum(_random.zipf(1.6, 700) - 1, 3000), 5000),
+    "one long row": ([1] * 300 + [40_000] + [1] * 300, 30_000),
+    "long rows side by side": ([9000, 17_000, 3, 0, 8500], 20_000),
+    "rows that end with chunks": ([1024, 1024, 0, 0, 2048, 512, 511, 1, 4096, 256, 256], 700),
+    "long gaps": ([0] * 9000 + [2] + [0] * 40_000 + [2500, 1] + [0] * 20_000 + [3, 0], 50),
+    "no entries": ([0] * 2100, 10),
+}
+
+
+def _check(backend, pattern, width, dtype=torch.float32, reduce="sum", index=torch.int32):
+    device, kernel = backend
+    a = random_csr(*PATTERNS[pattern], device, dtype, index)
+    b = random_dense(a.shape[1], width, device=device, dtype=dtype)
+    poison_free_memory(device, a.shape[0] * width)
+    assert_product(csr_mm(a, b, reduce=reduce, kernel=kernel), a, b, reduce)
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("width", [1, 8, 44])
+def test_row_lengths(backend, pattern, width):
+    _check(backend, pattern, width)
+
+
+@pytest.mark.parametrize("width", [2, 3, 4, 7, 16, 32, 33, 100, 136, 264])
+def test_widths(backend, width):
+    _check(backend, "power law", width, index=torch.int64)
+
+
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+@pytest.mark.parametrize(("pattern", "width"), [("short rows", 72), ("power law", 3)])
+def test_dtypes_and_reductions(backend, dtype, reduce, pattern, width):
+    _check(backend, pattern, width, dtype, reduce)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "amin"])
+def test_rows_shared_by_blocks_in_every_dtype(backend, dtype, reduce):
+    _check(backend, "long rows side by side", 24, dtype, reduce)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("pattern", ["short rows", "no entries"])
+@pytest.mark.parametrize("width", [1, 40])
+def test_cusparse(dtype, pattern, width):
+    a = random_csr(*PATTERNS[pattern], "cuda", torch.float64).to_dense().to_sparse_csr().to(dtype)
+    b = random_dense(width, a.shape[1], device="cuda", dtype=dtype).t()
+    slack = 64 * torch.finfo(dtype).eps
+    expected = (a.to_dense().double() @ b.double()).to(dtype)
+    torch.testing.assert_close(csr_mm(a, b, kernel="cusparse"), expected, rtol=slack, atol=slack)
+
+
+# Launch shapes that the rule gives only to products too large for a test.
+SHAPES = [
+    *(("staged", {"across": lanes, "chunk": 2048}) for lanes in (1, 2, 4, 8, 16, 32)),
+    ("staged", {"across": 8, "chunk": 768, "passes": 3}),
+    ("staged", {"across": 32, "chunk": 256, "passes": 2, "repack": 0}),
+    ("staged", {"across": 2, "chunk": 1024, "passes": 100, "repack": 1}),
+    *(("thread", {"across": lanes, "chunk": 1024}) for lanes in (1, 4, 32)),
+    *(("vector", {"across": 1, "along": lanes, "chunk": 64}) for lanes in (2, 8, 32)),
+    ("vector", {"across": 4, "along": 4, "chunk": 0}),
+    ("block", {"across": 2, "chunk": 1000}),
+    ("panel", {"capacity": 50_000}),  # so large that uneven rows do not fall back
+    ("panel", {"capacity": 50_000, "threads": 64}),
+    ("panel", {"capacity": 0}),
+]
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("kernel", "settings"), SHAPES, ids=str)
+@pytest.mark.parametrize(
+    ("pattern", "width", "reduce", "dtype"),
+    [
+        ("power law", 200, "sum", torch.float32),
+        ("power law", 37, "amax", torch.float16),
+        ("one long row", 24, "mean", torch.float64),
+        ("rows that end with chunks", 136, "sum", torch.bfloat16),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("adds", [False, True], ids=["mm", "addmm"])
+def test_launch_shapes(kernel, settings, pattern, width, reduce, dtype, adds):
+    a = random_csr(*PATTERNS[pattern], "cuda", dtype)
+    b = random_dense(a.shape[1], width, device="cuda", dtype=dtype)
+    input = random_dense(width, a.shape[0], device="cuda", dtype=dtype).t()
+    terms = {"input": input, "beta": -0.5, "alpha": 3} if adds else {}
+    poison_free_memory("cuda", input.numel())
+    result = torch.ops.spmm._csr_tuned(*arrays(a), b, kernel, settings, reduce=reduce, **terms)
+    assert_product(result, a, b, reduce, **terms)
+
+
+@pytest.mark.cuda
+def test_panel_blocks_take_several_tiles(dtype):
+    a = random_csr(_random.integers(5, 9, 700), 2000, "cuda", dtype)
+    b = random_dense(2000, 1000, device="cuda", dtype=dtype)
+    settings = {"threads": 32, "capacity": 100}
+    assert_product(torch.ops.spmm._csr_tuned(*arrays(a), b, "panel", settings), a, b)

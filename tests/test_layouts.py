@@ -1,0 +1,96 @@
+"""torch_spmm.mm and addmm, with each sparse layout on either side."""
+
+import pytest
+import torch
+from support import arrays, assert_equal, small_a, small_x
+
+import torch_spmm
+
+LAYOUTS = {
+    "csr": lambda x: x.to_sparse_csr(),
+    "csc": lambda x: x.to_sparse_csc(),
+    "coo": lambda x: x.to_sparse_coo(),
+    "bsr": lambda x: x.to_sparse_bsr((2, 3)),
+    "bsc": lambda x: x.to_sparse_bsc((3, 2)),
+}
+
+
+def _integers(*shape, device, density=1.0):
+    """Small integers, whose products and sums are exact."""
+    return (torch.randint(1, 9, shape) * (torch.rand(shape) < density)).float().to(device)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("density", [0, 0.2])
+@pytest.mark.parametrize("batch", [None, (), (2,)], ids=["vector", "matrix", "batch"])
+def test_either_side(device, layout, density, batch):
+    dense = _integers(6, 12, device=device, density=density)
+    sparse = LAYOUTS[layout](dense)
+    right = _integers(*((12,) if batch is None else (*batch, 12, 5)), device=device)
+    left = _integers(*((6,) if batch is None else (*batch, 5, 6)), device=device)
+    for a, b, expected in ((sparse, right, dense @ right), (left, sparse, left @ dense)):
+        result = torch_spmm.mm(a, b)
+        assert_equal(result, expected)
+        assert result.is_contiguous()
+        bias = _integers(expected.shape[-1], device=device)
+        assert_equal(torch_spmm.addmm(bias, a, b, beta=2, alpha=3), 2 * bias + 3 * expected)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "bsr", "bsc"])
+def test_batches_of_compressed_matrices(device, layout):
+    first = _integers(6, 12, device=device, density=0.1)
+    dense = torch.stack([first, 2 * first.roll(6, 1)])
+    sparse, x = LAYOUTS[layout](dense), _integers(12, 6, device=device)
+    assert_equal(torch_spmm.mm(sparse, x), dense @ x)
+    assert_equal(torch_spmm.mm(x, sparse), x @ dense)
+
+
+@pytest.mark.parametrize(("reduce", "expected"), [("sum", 730), ("amax", 500)])
+def test_repeats_in_coo_count_on_their_own(device, reduce, expected):
+    a = torch.sparse_coo_tensor([[0, 0, 0], [1, 0, 1]], [2.0, 3, 5], (1, 2), device=device)
+    b = torch.tensor([10.0, 100], device=device)
+    assert_equal(torch_spmm.mm(a, b, reduce=reduce), [expected])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_backward_raises_through_every_layout(device, layout):
+    a = LAYOUTS[layout](_integers(6, 12, device=device)).requires_grad_()
+    with pytest.raises(RuntimeError, match="forward only"):
+        torch_spmm.mm(a, _integers(12, 2, device=device)).sum().backward()
+
+
+def test_two_dense_operands():
+    a, b = _integers(3, 4, device="cpu"), _integers(4, 2, device="cpu")
+    assert_equal(torch_spmm.mm(a, b), a @ b)
+    assert_equal(torch_spmm.addmm(b[0], a, b, alpha=2), b[0] + 2 * a @ b)
+    assert_equal(torch_spmm.addmm(a[:, 0], a, b[:, 0], beta=3), 3 * a[:, 0] + a @ b[:, 0])
+    assert_equal(torch_spmm.addmm(torch.tensor(torch.nan), a, b[:, 0], beta=0), a @ b[:, 0])
+
+
+def test_bad_indices_are_refused_before_conversion(device):
+    pointers, indices, values = arrays(small_a(device))
+    indices[3] = 9
+    csc = torch.sparse_csc_tensor(pointers, indices, values, (4, 3), check_invariants=False)
+    with pytest.raises(RuntimeError, match=r"as its transpose.*row 2 has column 9"):
+        torch_spmm.mm(csc, torch.ones(3, device=device))
+    coo = torch.sparse_coo_tensor(torch.stack([pointers, indices]), values, (5, 4), check_invariants=False)
+    with pytest.raises(RuntimeError, match="row 4, column 9"):
+        torch_spmm.mm(coo, small_x(device))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda a, x: torch_spmm.mm(a, a.t()), NotImplementedError, "one of a and b to be dense"),
+        (lambda a, x: torch_spmm.mm(x, a), RuntimeError, r"shapes \(4, 2\) and \(3, 4\)"),
+        (lambda a, x: torch_spmm.mm(a, x.numpy()), TypeError, "b to be a tensor, but got ndarray"),
+        (lambda a, x: torch_spmm.mm(a, x, layout=torch.sparse_coo), ValueError, "layout to be None"),
+        (lambda a, x: torch_spmm.mm(x.t(), x, reduce="mean"), ValueError, "reduce to be 'sum'"),
+        (lambda a, x: torch_spmm.mm(x.t().to_sparse(1), x), RuntimeError, "two sparse dimensions"),
+        (lambda a, x: torch_spmm.addmm(a, a, x), RuntimeError, "input to be dense"),
+        (lambda a, x: torch_spmm.validate(x), RuntimeError, "a to be sparse"),
+    ],
+)
+def test_bad_arguments(call, error, message):
+    with pytest.raises(error, match=rf"torch_spmm\.\w+: expected .*{message}"):
+        call(small_a(), small_x())

@@ -1,0 +1,109 @@
+"""Drop-ins for torch.sparse.mm and torch.addmm."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._layouts import CsrArrays, check_tensor, csr_arrays, is_sparse
+
+
+class SparseTimesDense(NamedTuple):
+    """A product with the sparse operand first. If `transposed`, it is the wanted one's transpose."""
+
+    arrays: CsrArrays
+    dense: Tensor
+    transposed: bool
+
+    def restore(self, result: Tensor) -> Tensor:
+        return result.mT.contiguous() if self.transposed else result
+
+
+def sparse_first(caller: str, a: Tensor, b: Tensor) -> SparseTimesDense | None:
+    """Arranges `a @ b` for the operators, or gives None if both are dense."""
+    check_tensor(caller, "a", a)
+    check_tensor(caller, "b", b)
+    if not is_sparse(a) and not is_sparse(b):
+        return None
+    if is_sparse(a) and is_sparse(b):
+        raise NotImplementedError(
+            f"{caller}: expected one of a and b to be dense, but got {a.layout} and {b.layout}"
+        )
+    if a.dim() == 0 or b.dim() == 0 or a.shape[-1] != b.shape[-2 if b.dim() > 1 else 0]:
+        raise RuntimeError(
+            f"{caller}: expected b to have as many rows as a has columns, "
+            f"but got shapes {tuple(a.shape)} and {tuple(b.shape)}"
+        )
+    if is_sparse(a):
+        return SparseTimesDense(csr_arrays(caller, a), b, False)
+    is_matrix = a.dim() > 1
+    arrays = csr_arrays(caller, b, transposed=True)
+    return SparseTimesDense(arrays, a.mT if is_matrix else a, is_matrix)
+
+
+def _is_csr_times_dense(a: Tensor, b: Tensor) -> bool:
+    return (
+        isinstance(a, Tensor)
+        and isinstance(b, Tensor)
+        and a.layout == torch.sparse_csr
+        and b.layout == torch.strided
+    )
+
+
+def mm(a: Tensor, b: Tensor, *, reduce: str = "sum", layout: torch.layout | None = None) -> Tensor:
+    """``a @ b`` as a dense tensor, where either side may be CSR, CSC, COO, BSR or BSC.
+
+    The dense side may be a vector, a matrix or a batch of matrices. ``reduce`` combines the
+    products of the stored entries: "sum", "mean", "amax" or "amin"; with no entries the result
+    is 0. ``layout`` is that of a sparse result, so for these products it is None or strided.
+
+    CSR on the left and CSC on the right are used as they are. Anything else is converted on every
+    call, which waits for the device.
+    """
+    caller = "torch_spmm.mm"
+    if layout not in (None, torch.strided):
+        raise ValueError(
+            f"{caller}: expected layout to be None or torch.strided, as a product with a dense "
+            f"operand is dense, but got {layout}"
+        )
+    result: Tensor
+    if _is_csr_times_dense(a, b):
+        result = torch.ops.spmm.csr_mm.default(a, b, reduce=reduce)
+    elif product := sparse_first(caller, a, b):
+        result = product.restore(
+            torch.ops.spmm.csr_mm_arrays(*product.arrays, product.dense, reduce=reduce)
+        )
+    elif reduce == "sum":
+        result = torch.matmul(a, b)
+    else:
+        raise ValueError(
+            f"{caller}: expected reduce to be 'sum' for two dense operands, but got {reduce!r}"
+        )
+    return result
+
+
+def addmm(input: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """``beta * input + alpha * (a @ b)``, for the operands that :func:`mm` takes.
+
+    ``input`` is dense and broadcasts to the result. With ``beta=0`` its contents are ignored.
+    """
+    caller = "torch_spmm.addmm"
+    check_tensor(caller, "input", input)
+    if is_sparse(input):
+        raise RuntimeError(f"{caller}: expected input to be dense, but got {input.layout}")
+    result: Tensor
+    if _is_csr_times_dense(a, b):
+        result = torch.ops.spmm.csr_addmm.default(input, a, b, beta=beta, alpha=alpha)
+    elif product := sparse_first(caller, a, b):
+        input = torch.atleast_2d(input).mT if product.transposed else input
+        result = product.restore(
+            torch.ops.spmm.csr_addmm_arrays(
+                input, *product.arrays, product.dense, beta=beta, alpha=alpha
+            )
+        )
+    elif a.dim() == b.dim() == 2:
+        result = torch.addmm(input, a, b, beta=beta, alpha=alpha)
+    else:
+        scaled = alpha * torch.matmul(a, b)
+        result = scaled.add(input.expand_as(scaled), alpha=beta) if beta != 0 else scaled
+    return result

@@ -1,0 +1,122 @@
+"""Checks PyTorch's sparse layouts and turns them into CSR arrays.
+
+Every stored entry stays an entry of its own: repeats are not merged and zeros are not dropped.
+PyTorch's own conversions do not promise that, and they trust the indices.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_BY_ROWS = (torch.sparse_csr, torch.sparse_bsr)
+_BLOCKED = (torch.sparse_bsr, torch.sparse_bsc)
+
+
+class CsrArrays(NamedTuple):
+    crow: Tensor
+    col: Tensor
+    values: Tensor
+
+
+def is_sparse(tensor: Tensor) -> bool:
+    return tensor.layout != torch.strided
+
+
+def check_tensor(caller: str, name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{caller}: expected {name} to be a tensor, but got {type(value).__name__}")
+
+
+def check_matrix(caller: str, a: Tensor) -> None:
+    """Refuses sparse tensors that are not a matrix of scalars, or a batch of compressed ones."""
+    if a.sparse_dim() != 2 or a.dense_dim() != 0:
+        raise RuntimeError(
+            f"{caller}: expected the sparse operand to have two sparse dimensions and no dense "
+            f"one, but got {a.sparse_dim()} and {a.dense_dim()} (shape {tuple(a.shape)})"
+        )
+
+
+def _compressed(a: Tensor) -> CsrArrays:
+    if a.layout in _BY_ROWS:
+        return CsrArrays(a.crow_indices(), a.col_indices(), a.values())
+    return CsrArrays(a.ccol_indices(), a.row_indices(), a.values())
+
+
+def _validate_coo(caller: str, a: Tensor) -> None:
+    rows, columns = a._indices()
+    stray = (rows < 0) | (rows >= a.shape[0]) | (columns < 0) | (columns >= a.shape[1])
+    if stray.any():
+        row, column = a._indices()[:, stray][:, 0].tolist()
+        raise RuntimeError(
+            f"{caller}: expected indices inside the shape {tuple(a.shape)}, "
+            f"but got an entry in row {row}, column {column}"
+        )
+
+
+def validate_indices(caller: str, a: Tensor) -> None:
+    """Raises unless the indices of `a`, in any sparse layout, are valid. Waits for the device."""
+    if a.layout == torch.sparse_coo:
+        return _validate_coo(caller, a)
+    pointers, indices, values = _compressed(a)
+    block = values.shape[-2:] if a.layout in _BLOCKED else (1, 1)
+    lines, limit = (size // side for size, side in zip(a.shape[-2:], block, strict=True))
+    if a.layout not in _BY_ROWS:
+        lines, limit = limit, lines
+        caller += f" (reading {a.layout} as its transpose)"
+    if pointers.shape[-1] != lines + 1:
+        raise RuntimeError(
+            f"{caller}: expected {lines + 1} row pointers for the shape {tuple(a.shape)}, "
+            f"but got {pointers.shape[-1]}"
+        )
+    entries = values.shape[:-2] if a.layout in _BLOCKED else values.shape
+    if entries != indices.shape:
+        raise RuntimeError(
+            f"{caller}: expected a value for each of {tuple(indices.shape)} indices, "
+            f"but got {tuple(entries)}"
+        )
+    torch.ops.spmm._csr_validate(pointers, indices, limit, caller)
+
+
+def _counting(count: int, like: Tensor) -> Tensor:
+    """0, 1, ..., count - 1, once for each matrix of the batch that `like` belongs to."""
+    return torch.arange(count, device=like.device).expand(*like.shape[:-1], count).contiguous()
+
+
+def _coordinates(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The row, the column and the value of each stored entry."""
+    if a.layout == torch.sparse_coo:
+        # Only a coalesced tensor gives up its values with their link to autograd.
+        if a.requires_grad and torch.is_grad_enabled():
+            return a._indices()[0], a._indices()[1], a._values() + _zero_linked_to(a)
+        return a._indices()[0], a._indices()[1], a._values()
+    pointers, indices, values = _compressed(a)
+    entries = _counting(indices.shape[-1], indices)
+    lines = torch.searchsorted(pointers.long().contiguous(), entries, right=True) - 1
+    rows, columns = (lines, indices.long()) if a.layout in _BY_ROWS else (indices.long(), lines)
+    if a.layout not in _BLOCKED:
+        return rows, columns, values
+    height, width = values.shape[-2:]
+    rows = rows[..., None, None] * height + torch.arange(height, device=a.device)[:, None]
+    columns = columns[..., None, None] * width + torch.arange(width, device=a.device)
+    rows, columns = (each.expand(values.shape).flatten(-3) for each in (rows, columns))
+    return rows, columns, values.flatten(-3)
+
+
+def _zero_linked_to(a: Tensor) -> Tensor:
+    return a.coalesce().values()[:0].sum()
+
+
+def csr_arrays(caller: str, a: Tensor, *, transposed: bool = False) -> CsrArrays:
+    """`a` or its transpose as CSR. Free for CSR, and for the transpose of CSC."""
+    check_matrix(caller, a)
+    if a.layout == (torch.sparse_csc if transposed else torch.sparse_csr):
+        return _compressed(a)
+    validate_indices(caller, a)
+    rows, columns, values = _coordinates(a)
+    if transposed:
+        rows, columns = columns, rows
+    rows, order = rows.sort(stable=True)
+    starts = _counting(a.shape[-1 if transposed else -2] + 1, rows)
+    crow = torch.searchsorted(rows.contiguous(), starts)
+    return CsrArrays(crow, columns.gather(-1, order), values.gather(-1, order))
