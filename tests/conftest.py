@@ -3,7 +3,7 @@ import torch
 
 import torch_spmm  # noqa: F401
 
-CUDA_KERNELS = ("thread", "vector", "block", "staged", "panel")
+CUDA_KERNELS = ("thread", "vector", "block", "stream", "staged", "panel")
 
 
 def pytest_collection_modifyitems(items):

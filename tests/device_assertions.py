@@ -22,6 +22,8 @@ TRIES = [
     ("staged", "col", 5000, COLUMNS, "a column index"),
     ("staged", "crow", 300, -FAR, "row pointers decrease"),
     ("staged", "crow", ROWS, FAR, "the last row pointer"),
+    ("stream", "col", 5000, -FAR, "a column index"),
+    ("stream", "crow", 300, FAR, "row pointers decrease"),
     ("thread", "col", 5000, -1, "a column index"),
     ("vector", "crow", 300, FAR, "row pointers decrease"),
     ("block", "crow", 0, 1, "the first row pointer"),

@@ -14,7 +14,7 @@ def _release_memory():
     torch.cuda.empty_cache()
 
 
-@pytest.mark.parametrize("kernel", [None, "thread", "vector", "block", "staged"])
+@pytest.mark.parametrize("kernel", [None, "thread", "vector", "block", "stream", "staged"])
 @pytest.mark.parametrize("column_major", [False, True])
 def test_last_row_of_a_huge_b(kernel, column_major):
     rows = 8_388_609

@@ -101,6 +101,12 @@ __device__ inline V load_once(const void* address) {
   return same_bits<V>(__ldcg(static_cast<const Word<sizeof(V)>*>(address)));
 }
 
+// For data read once by the whole chip, where a thread's loads may share sectors.
+template <typename V>
+__device__ inline V load_streaming(const void* address) {
+  return same_bits<V>(__ldcs(static_cast<const Word<sizeof(V)>*>(address)));
+}
+
 // For results: first in line to leave the caches.
 template <typename V>
 __device__ inline void store_streaming(void* address, const V& value) {

@@ -51,7 +51,7 @@ void shape_staged(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
   choice.across = lanes_override(overrides.get(Setting::kAcross, choice.across), kWarp);
   const int64_t step = std::max(kThreads, kThreads / choice.across * kStagedStep);
   choice.chunk = round_up(overrides.get(Setting::kChunk, 1024), step);
-  require(choice.chunk > 0 && choice.chunk <= kMaxStaged, "the chunk does not fit on chip");
+  require(choice.chunk > 0 && choice.chunk <= (choice.across == kWarp ? 1536 : kMaxStaged), "the chunk does not fit on chip");
   const int64_t passes = overrides.get(Setting::kPasses, choice.kernel == Kernel::kPanel ? 32 : 1);
   require(passes > 0 && passes < kInt32Limit, "passes must be positive");
   choice.passes = static_cast<int>(passes);
@@ -76,7 +76,7 @@ void shape_panel(const Problem& p, const Gpu& gpu, const Overrides& overrides, C
   PanelShape& panel = choice.panel;
   panel.flags = choice.flags;
   const int64_t inner = std::max<int64_t>(p.inner, 1);
-  const int64_t phases = ceil_div(inner, gpu.shared_bytes / (2 * kPanelBytes));
+  const int64_t phases = ceil_div(inner, gpu.shared_bytes / (kPanelBuffers * kPanelBytes));
   require(phases <= kMaxPanelPhases, "b has too many rows for this kernel");
   panel.phases = static_cast<int>(phases);
   panel.phase_rows = static_cast<int>(ceil_div(inner, phases));
@@ -86,7 +86,7 @@ void shape_panel(const Problem& p, const Gpu& gpu, const Overrides& overrides, C
   const auto wanted = static_cast<int64_t>(1.5 * mean + 4 * std::sqrt(mean * panel.phases) + 8);
   panel.capacity = overrides.get(Setting::kCapacity, 
       std::clamp<int64_t>(affordable_panel_capacity(p, panel.phases), 0, wanted));
-  require(panel.capacity >= 0 && panel.capacity < (1 << 30), "the capacity is out of range");
+  require(panel.capacity >= 0 && panel.capacity < (1 << 23), "the capacity is out of range");
 }
 
 }  // namespace
@@ -96,6 +96,11 @@ Choice choose(const Problem& p, const Gpu& gpu, const Overrides& overrides) {
   choice.flags = overrides.get(Setting::kFlags, 0);
   choice.kernel = overrides.kernel.value_or(staged_fits(p) ? Kernel::kStaged : Kernel::kVector);
   if (choice.kernel == Kernel::kCusparse) return choice;
+  if (choice.kernel == Kernel::kStream) {
+    require(staged_fits(p) && row_stride_fits(p), "too large");
+    choice.chunk = overrides.get(Setting::kChunk, 2048);
+    return choice;
+  }
   choose_access(p, overrides, choice);
   if (choice.kernel == Kernel::kPanel) shape_panel(p, gpu, overrides, choice);
   if (choice.kernel == Kernel::kPanel || choice.kernel == Kernel::kStaged) {

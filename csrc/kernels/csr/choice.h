@@ -10,9 +10,9 @@
 
 namespace spmm::csr {
 
-enum class Kernel : uint8_t { kThread, kVector, kBlock, kStaged, kPanel, kCusparse };
+enum class Kernel : uint8_t { kThread, kVector, kBlock, kStream, kStaged, kPanel, kCusparse };
 
-constexpr std::array<std::string_view, 6> kKernelNames{"thread", "vector", "block",
+constexpr std::array<std::string_view, 7> kKernelNames{"thread", "vector", "block", "stream",
                                                        "staged", "panel",  "cusparse"};
 
 // Threads per block of every kernel but the panel kernel.
@@ -20,9 +20,10 @@ constexpr int kThreads = 256;
 
 // The staged kernel reads its entries in steps of this many, and holds at most kMaxStaged.
 constexpr int kStagedStep = 8;
-constexpr int kMaxStaged = 4096;
+constexpr int kMaxStaged = 2048;
 
-// The panel kernel keeps 128 bytes of each row of b on chip, in two buffers.
+// The panel kernel keeps 128 bytes of each row of b on chip, in a ring of buffers.
+constexpr int kPanelBuffers = 3;
 constexpr int kPanelBytes = 128;
 constexpr int kMaxPanelPhases = 128;
 constexpr int kPanelLookahead = 1;  // steps that it reads ahead

@@ -6,19 +6,7 @@
 
 namespace spmm::csr {
 
-// Whether rows of the output take whole, aligned stores of `vector` elements.
-SPMM_HOST_DEVICE inline bool stores_vectors(const Problem& p, int vector, int element_bytes) {
-  return ((p.width | p.out_row_stride | p.out_batch_stride) & (vector - 1)) == 0 &&
-         (reinterpret_cast<uintptr_t>(p.out) & (vector * element_bytes - 1)) == 0;
-}
-
-// Whether a total is stored just as it is.
-inline bool has_plain_epilogue(const Problem& p, int vector) {
-  return p.reduce == Reduce::kSum && p.alpha == 1 && p.input.data == nullptr &&
-         stores_vectors(p, vector, element_bytes(p.dtype));
-}
-
-// Writes N columns of any row. kPlain, which needs has_plain_epilogue, drops the options at
+// Writes N columns of any row. kPlain, which needs Problem::stores_plainly, drops the options at
 // compile time for kernels that store from their inner loop.
 template <typename T, int N, bool kPlain = false>
 class Epilogue {
@@ -34,21 +22,25 @@ class Epilogue {
   template <typename Op>
   __device__ void store(int64_t row, Total<T, N, Op> total) const {
     if (column_ >= p_.width) return;
-    if constexpr (!kPlain) finish(row, total.values);
-    const Pack<T, N> rounded = total.rounded();
     T* target = out_ + row * p_.out_row_stride;
-    if (kPlain || stores_vectors(p_, N, sizeof(T))) {
-      store_streaming(target, rounded);
+    if (kPlain || p_.stores_plainly) {
+      store_streaming(target, total.rounded());
     } else {
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        if (column_ + i < p_.width) target[i] = rounded.at[i];
-      }
+      finish(row, total.values);
+      store_checked(target, total.rounded());
     }
   }
 
  private:
   using Scalar = Accumulator<T>;
+
+  __device__ void store_checked(T* target, const Pack<T, N>& rounded) const {
+    if (p_.has_aligned_output(N, sizeof(T))) return store_streaming(target, rounded);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (column_ + i < p_.width) target[i] = rounded.at[i];
+    }
+  }
 
   __device__ void finish(int64_t row, Pack<Scalar, N>& values) const {
     Scalar scale = static_cast<Scalar>(p_.alpha);

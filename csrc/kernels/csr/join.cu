@@ -1,9 +1,7 @@
-// The join kernel: finishes the rows that several blocks shared; see partials.h.
+// The join kernel: finishes the rows that span chunks; see partials.h.
 //
 // A warp takes a chunk's split row and a panel of columns, its lanes across the columns and along
 // the partial totals. A row with very many of them gets the whole block. Bound by latency.
-#include <algorithm>
-
 #include "kernels/common/launch.cuh"
 #include "kernels/csr/epilogue.cuh"
 #include "kernels/csr/kernels.h"
@@ -13,21 +11,30 @@ namespace {
 
 constexpr int kWarps = kThreads / kWarp;
 constexpr int kInFlight = 4;
+constexpr int kMaxWarpRounds = 3;
 
-// Combines every `along`-th of a split row's partial totals, starting with the `first`.
+struct Parts {
+  int64_t row;
+  int tails;  // in the chunks before the head's
+};
+
+// Combines every `along`-th of a row's partial totals from the `first`. The head is number 0, and
+// the tails count backwards from it.
 template <typename Sums>
-__device__ Sums gather_partials(const Partials& partials, int64_t chunk, int64_t first,
-                                int along, int64_t vector) {
+__device__ Sums gather_parts(const Partials& partials, int64_t chunk, int tails, int first,
+                             int along, int vector) {
   Sums sums = Sums::identity();
   if (vector >= partials.vectors) return sums;
+  const Sums* own_tail = partials.tail<Sums>(blockIdx.z, chunk) + vector;
+  const int vectors = static_cast<int>(partials.vectors);
 #pragma unroll 1
-  for (; first <= chunk; first += along * kInFlight) {
+  for (; first <= tails; first += along * kInFlight) {
     Sums parts[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      const int64_t at = first + i * along;
-      const Sums* part = partials.tail<Sums>(blockIdx.z, at) + (at == chunk ? partials.vectors : 0);
-      parts[i] = at <= chunk ? part[vector] : Sums::identity();
+      const int back = first + i * along;
+      parts[i] = Sums::identity();
+      if (back <= tails) parts[i] = own_tail[int64_t{back == 0 ? 1 : -2 * back} * vectors];
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) sums.combine(parts[i]);
@@ -37,52 +44,58 @@ __device__ Sums gather_partials(const Partials& partials, int64_t chunk, int64_t
 
 template <typename T, int N, typename Op>
 __global__ void __launch_bounds__(kThreads, 4)
-    join_kernel(const __grid_constant__ Problem p, const Partials partials, int log_across, int64_t chunk_entries,
-                Fallback fallback, int flags) {
+    join_kernel(const __grid_constant__ Problem p, const Partials partials, int log_across,
+                int64_t chunk_length, Fallback fallback) {
   using Sums = Total<T, N, Op>;
   __shared__ Sums exchange[kThreads];
-  __shared__ struct {
-    int64_t row;
-    int64_t began;
-  } for_block[kWarps];
-  if (flags & 16) admit_next_kernel();
+  __shared__ Parts for_block[kWarps];
   await_previous_kernel();
-  if (!(flags & 32)) admit_next_kernel();
+  admit_next_kernel();
   if (fallback != nullptr && *fallback == 0) return;
 
   const int across = 1 << log_across;
   const int lane = threadIdx.x % kWarp;
   const int warp = threadIdx.x / kWarp;
+  const int vector = (blockIdx.y << log_across) + (lane & (across - 1));
   const int64_t first_chunk = int64_t{blockIdx.x} * kWarps;
   const int64_t chunk = first_chunk + warp;
   const SplitRow split = chunk < partials.chunks
                              ? partials.split_rows[blockIdx.z * partials.chunks + chunk]
                              : SplitRow{-1, 0};
-  const int along = kWarp >> log_across;
-  // Most split rows begin in the chunk before, which spares a 64-bit division.
-  const bool is_short = split.row < 0 || split.first_entry >= (chunk - 1) * chunk_entries;
-  const int64_t began = is_short ? chunk - 1 : split.first_entry / chunk_entries;
-  const bool too_long = chunk - began >= 3 * kInFlight * along;
-  if (lane == 0) for_block[warp] = {too_long ? split.row : -1, began};
+  const Epilogue<T, N> out(p, blockIdx.z, int64_t{vector} * N);
 
-  const int64_t vector = int64_t{blockIdx.y} * across + (lane & (across - 1));
-  const Epilogue<T, N> out(p, blockIdx.z, vector * N);
-  if (split.row >= 0 && !too_long) {
-    Sums sums = gather_partials<Sums>(partials, chunk, began + (lane >> log_across),
-                                      along, vector);
-    sums.combine_team(across, kWarp);
-    if (lane < across) out.store(split.row, sums);
+  Parts left{-1, 0};
+  if (split.row < 0 || chunk == 0) {
+    // No row ends here that began earlier.
+  } else if (split.start >= (chunk - 1) * chunk_length) {
+    // The usual case: a short row that crosses one boundary.
+    if (lane < across && vector < partials.vectors) {
+      Sums sums = partials.tail<Sums>(blockIdx.z, chunk - 1)[vector];
+      sums.combine(partials.head<Sums>(blockIdx.z, chunk)[vector]);
+      out.store(split.row, sums);
+    }
+  } else {
+    const int tails = static_cast<int>(chunk - split.start / chunk_length);
+    const int along = kWarp >> log_across;
+    if (tails < kMaxWarpRounds * kInFlight * along) {
+      Sums sums = gather_parts<Sums>(partials, chunk, tails, lane >> log_across, along, vector);
+      sums.combine_team(across, kWarp);
+      if (lane < across) out.store(split.row, sums);
+    } else {
+      left = {split.row, tails};
+    }
   }
-  if (!__syncthreads_or(too_long)) return;
+
+  if (lane == 0) for_block[warp] = left;
+  if (!__syncthreads_or(left.row >= 0)) return;
 #pragma unroll 1
   for (int other = 0; other < kWarps; ++other) {
-    const auto shared = for_block[other];
-    if (shared.row < 0) continue;
-    Sums sums = gather_partials<Sums>(partials, first_chunk + other,
-                                      shared.began + (threadIdx.x >> log_across),
-                                      kThreads >> log_across, vector);
+    const Parts parts = for_block[other];
+    if (parts.row < 0) continue;
+    Sums sums = gather_parts<Sums>(partials, first_chunk + other, parts.tails,
+                                   threadIdx.x >> log_across, kThreads >> log_across, vector);
     sums.combine_block(across, exchange);
-    if (threadIdx.x < across) out.store(shared.row, sums);
+    if (threadIdx.x < across) out.store(parts.row, sums);
   }
 }
 
@@ -91,12 +104,11 @@ __global__ void __launch_bounds__(kThreads, 4)
 void launch_join(const Problem& p, const Choice& choice, const Partials& partials,
                  Fallback fallback, cudaStream_t stream) {
   const int across = power_of_two_up_to(partials.vectors, kWarp);
-  const dim3 grid(ceil_div(partials.chunks, kWarps),
-                  ceil_div(partials.vectors, across), p.batch);
+  const dim3 grid(ceil_div(partials.chunks, kWarps), ceil_div(partials.vectors, across), p.batch);
   dispatch_total(p.dtype, choice.vector, p.reduce,
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-                   launch("the join kernel", join_kernel<T, N, Op>, {grid, kThreads, 0, !(choice.flags & 64)}, stream, p,
-                          partials, __builtin_ctz(across), choice.chunk, fallback, choice.flags);
+                   launch("the join kernel", join_kernel<T, N, Op>, {grid, kThreads, 0, choice.flags & 16 ? choice.flags >> 8 : 0}, stream, p,
+                          partials, __builtin_ctz(across), choice.chunk, fallback);
                  });
 }
 

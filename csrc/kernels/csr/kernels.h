@@ -15,12 +15,13 @@ using Fallback = const unsigned*;
 
 // `a` as the panel kernel reads it; see panel_layout.cuh.
 struct PanelLayout {
-  unsigned* overflowed = nullptr;  // one word: some slice needs more steps than its capacity
-  int* steps = nullptr;            // [slices][phases]
+  unsigned* overflowed = nullptr;  // the Fallback word, which the panel kernel writes
+  int* steps = nullptr;            // [slices][phases]; a slice's first is -1 if it does not fit
   void* entries = nullptr;         // [slices][capacity + kPanelLookahead][32]
 };
 
 void launch_rows(const Problem&, const Choice&, const Partials&, cudaStream_t);
+void launch_stream(const Problem&, const Choice&, const Partials&, cudaStream_t);
 void launch_staged(const Problem&, const Choice&, const Partials&, Fallback, cudaStream_t);
 void launch_join(const Problem&, const Choice&, const Partials&, Fallback, cudaStream_t);
 

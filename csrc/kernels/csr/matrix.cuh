@@ -70,10 +70,8 @@ class Matrix {
   template <bool kOnce, typename Index, int N>
   __device__ void fetch(Fetched<Index> (&entries)[N], int64_t first, int step, int left) const {
     using Value = Word<sizeof(T)>;
-    const auto* values =
-        static_cast<const Value*>(p_.values.data) + item_ * p_.values.batch_stride + first;
-    const auto* columns =
-        static_cast<const Index*>(p_.col.data) + item_ * p_.col.batch_stride + first;
+    const Value* values = this->values() + first;
+    const Index* columns = this->template columns<Index>() + first;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       entries[i] = {};
@@ -81,6 +79,29 @@ class Matrix {
       entries[i].column = kOnce ? load_once<Index>(columns + i * step) : columns[i * step];
       entries[i].value = kOnce ? load_once<Value>(values + i * step) : values[i * step];
     }
+  }
+
+  // Fetches the N entries from `first`, a multiple of N; those from `end` on read as (0, 0).
+  // `aligned` is Problem::has_aligned_entries.
+  template <typename Index, int N>
+  __device__ void fetch_adjacent(Fetched<Index> (&entries)[N], int64_t first, int64_t end,
+                                 bool aligned) const {
+    if (!aligned || first + N > end) {
+      return fetch<false>(entries, first, 1, static_cast<int>(max(min(end - first, int64_t{N}), int64_t{0})));
+    }
+    const auto fetch_all = [&]<typename Element>(const Element* from) {
+      constexpr int kPerLoad = sizeof(Element) * N < kVectorBytes ? N : kVector<Element>;
+      Pack<Pack<Element, kPerLoad>, N / kPerLoad> packs;
+#pragma unroll
+      for (int i = 0; i < N / kPerLoad; ++i) {
+        packs.at[i] = load_streaming<Pack<Element, kPerLoad>>(from + first + i * kPerLoad);
+      }
+      return same_bits<Pack<Element, N>>(packs);
+    };
+    const auto fetched_columns = fetch_all(columns<Index>());
+    const auto fetched_values = fetch_all(values());
+#pragma unroll
+    for (int i = 0; i < N; ++i) entries[i] = {fetched_columns.at[i], fetched_values.at[i]};
   }
 
   // The weight is negated for a minimum, which kernels compute as a maximum.
@@ -109,6 +130,24 @@ class Matrix {
     return rows;
   }
 
+  // The same for two places at once on the line of work, on which row r starts at crow[r] + r.
+  // The line's end gives M. For any row pointers, a place always gives the same row.
+  __device__ void rows_on_work_line(const int64_t (&places)[2], int (&rows)[2]) const {
+    rows[0] = rows[1] = 0;
+    for (int shift = (31 - __clz(static_cast<int>(p_.rows))) / 5 * 5; shift >= 0; shift -= 5) {
+      bool passed[2];
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const int64_t probe = rows[i] + (int64_t{threadIdx.x % kWarp + 1} << shift);
+        passed[i] = probe <= p_.rows && pointer(probe) <= places[i] - probe;
+      }
+#pragma unroll
+      for (int i = 0; i < 2; ++i) rows[i] += __popc(__ballot_sync(kAllLanes, passed[i])) << shift;
+    }
+    if (places[0] == 0) rows[0] = 0;
+    if (places[1] == p_.nnz + p_.rows) rows[1] = static_cast<int>(p_.rows);
+  }
+
   // The row among `rows` that holds the entry at `position`, found by one thread.
   __device__ int64_t row_of(int64_t position, Span rows) const {
     while (rows.length() > 1) {
@@ -129,6 +168,15 @@ class Matrix {
 
  private:
   enum Fault { kColumn = 1, kFirstPointer = 2, kLastPointer = 4, kPointerOrder = 8 };
+
+  template <typename Index>
+  __device__ const Index* columns() const {
+    return static_cast<const Index*>(p_.col.data) + item_ * p_.col.batch_stride;
+  }
+
+  __device__ const Word<sizeof(T)>* values() const {
+    return static_cast<const Word<sizeof(T)>*>(p_.values.data) + item_ * p_.values.batch_stride;
+  }
 
   const Problem& p_;
   int64_t item_;

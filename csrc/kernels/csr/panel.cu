@@ -1,8 +1,8 @@
 // The panel kernel: cache blocking for a wide b with few rows.
 //
 // A tile is up to 1024 rows of the output by 128 bytes, held in registers, a row to a lane. The
-// matching panel of b streams through two buffers of shared memory, one filling while the other is
-// read, and persistent blocks carry that stream from tile to tile. For each entry a lane reads all
+// matching panel of b streams through a ring of three buffers in shared memory, one filling while
+// two are read, and persistent blocks carry that stream from tile to tile. For each entry a lane reads all
 // eight vectors of a row of b. Lane l starts at vector l % 8, so the eight lanes that are served
 // together meet no bank conflict whatever rows they want, and no entry is ever broadcast.
 //
@@ -41,27 +41,51 @@ struct Tiling {
   }
 };
 
-// Columns past the last get a copy of the panel's first vector; they are never stored.
+// Streams this block's panels of b, phase after phase and tile after tile, into the ring.
 template <typename T>
-__device__ const char* panel_source(const Problem& p, const Tile& tile) {
-  const int first = tile.panel * kVectors * kVector<T>;
-  const int column = first + fresh_thread_index() % kVectors * kVector<T>;
-  return reinterpret_cast<const char*>(static_cast<const T*>(p.b.data) +
-                                       tile.item * p.b.batch_stride +
-                                       (column < p.width ? column : first));
-}
+struct Filler {
+  const Problem& p;
+  const PanelShape& shape;
+  const Tiling& tiling;
+  unsigned index = blockIdx.x;
+  int phase = 0;
+  const char* source = nullptr;
 
-__device__ void start_filling(const Problem& p, const PanelShape& shape, const Tiling& tiling,
-                              const char* source, int phase, char* buffer) {
-  const int thread = fresh_thread_index();
-  const int first = phase * shape.phase_rows;
-  const int end = min(first + shape.phase_rows, static_cast<int>(p.inner));
-  buffer += thread * kVectorBytes;
+  __device__ void start_next(char* buffer) {
+    if (index >= tiling.tiles) return;
+    const int thread = fresh_thread_index();
+    if (phase == 0) {
+      // Columns past the last get a copy of the panel's first vector; they are never stored.
+      const Tile tile = tiling.tile(index);
+      const int first = tile.panel * kVectors * kVector<T>;
+      const int column = first + thread % kVectors * kVector<T>;
+      source = reinterpret_cast<const char*>(static_cast<const T*>(p.b.data) +
+                                             tile.item * p.b.batch_stride +
+                                             (column < p.width ? column : first));
+    }
+    const int first = phase * shape.phase_rows;
+    const int end = min(first + shape.phase_rows, static_cast<int>(p.inner));
+    buffer += thread * kVectorBytes;
 #pragma unroll 1
-  for (int row = first + thread / kVectors; row < end; row += blockDim.x / kVectors) {
-    copy_vector_async(buffer, offset(source, row, tiling.b_row_bytes));
-    buffer += blockDim.x * kVectorBytes;
+    for (int row = first + thread / kVectors; row < end; row += blockDim.x / kVectors) {
+      if (!(tiling.flags & 128)) copy_vector_async(buffer, offset(source, row, pinned(tiling.b_row_bytes)));
+      buffer += blockDim.x * kVectorBytes;
+    }
+    if (++phase < shape.phases) return;
+    phase = 0;
+    index += gridDim.x;
   }
+};
+
+// Whether any slice did not fit. Block 0 also tells the fallback.
+__device__ bool overflowed(const Problem& p, const PanelShape& shape, const PanelLayout& layout) {
+  bool any = false;
+  for (int64_t slice = threadIdx.x; slice * kWarp < p.rows; slice += blockDim.x) {
+    any |= layout.steps[slice * shape.phases] < 0;
+  }
+  any = __syncthreads_or(any);
+  if (blockIdx.x == 0 && threadIdx.x == 0) *layout.overflowed = any;
+  return any;
 }
 
 // On entry sums[j] of lane l holds vector j ^ l of row l, counting both within eight lanes. On
@@ -86,20 +110,22 @@ __device__ void transpose(Sums (&sums)[kVectors]) {
 
 template <typename T, typename Op>
 __global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
-    panel_kernel(const __grid_constant__ Problem p, const PanelShape shape,
-                 const PanelLayout layout, const Tiling tiling) {
+    panel_kernel(const __grid_constant__ Problem p, const __grid_constant__ PanelShape shape,
+ const __grid_constant__ PanelLayout layout, const __grid_constant__ Tiling tiling) {
   constexpr int N = kVector<T>;
   using Sums = Total<T, N, Op>;
   using Entry = PanelEntry<T>;
   extern __shared__ __align__(kPanelBytes) char buffers[];
   await_previous_kernel();
   admit_next_kernel();
-  if (*layout.overflowed != 0) return;
+  if (overflowed(p, shape, layout)) return;
 
   const int buffer_bytes = shape.phase_rows * kPanelBytes;
-  int buffer = 0;  // the byte offset of the one being read
-  const char* source = panel_source<T>(p, tiling.tile(blockIdx.x));
-  start_filling(p, shape, tiling, source, 0, buffers);
+  const int ring_bytes = kPanelBuffers * buffer_bytes;
+  int buffer = 0;  // the byte offset of this phase's
+  Filler<T> filler{p, shape, tiling};
+#pragma unroll 1
+  for (int i = 0; i < kPanelBuffers - 1; ++i) filler.start_next(buffers + i * buffer_bytes);
 
 #pragma unroll 1
   for (unsigned index = blockIdx.x; index < tiling.tiles; index += gridDim.x) {
@@ -117,29 +143,26 @@ __global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
     for (int phase = 0; phase < shape.phases; ++phase) {
       int left = has_rows ? layout.steps[int64_t{slice} * shape.phases + phase] : 0;
       await_copies();
-      __syncthreads();  // this buffer is full, and every warp is done with the other
-      const bool last = phase + 1 == shape.phases;
-      if (!last || index + gridDim.x < tiling.tiles) {
-        if (last) source = panel_source<T>(p, tiling.tile(index + gridDim.x));
-        if (!(tiling.flags & 128)) start_filling(p, shape, tiling, source, last ? 0 : phase + 1, buffers + (buffer_bytes - buffer));
-      }
+      __syncthreads();  // this buffer and the next are full, and every warp has left the last
+      filler.start_next(buffers + (buffer == 0 ? ring_bytes : buffer) - buffer_bytes);
 
-      const int own = pinned(static_cast<int>(__cvta_generic_to_shared(buffers)) + buffer +
-                             fresh_thread_index() % kVectors * kVectorBytes);
+      const int own = pinned(buffer + fresh_thread_index() % kVectors * kVectorBytes);
+      const int ring = pinned(static_cast<int>(__cvta_generic_to_shared(buffers)));
 #pragma unroll 1
       for (; left > 0; --left) {
         const Entry current = entry;
         next += kWarp;
         entry = load_once<Entry>(next);
         if (current.offset == Entry::kGap) continue;
-        const uint32_t first = own + current.offset;
+        const uint32_t unwrapped = own + current.offset;
+        const uint32_t first = ring + min(unwrapped, unwrapped - ring_bytes);
 #pragma unroll
         for (int j = 0; j < kVectors; ++j) {
           const void* vector = __cvta_shared_to_generic(first ^ j * kVectorBytes);
           sums[j].accumulate(current.weight, load<Pack<T, N>>(vector));
         }
       }
-      buffer = buffer_bytes - buffer;
+      buffer = buffer + buffer_bytes == ring_bytes ? 0 : buffer + buffer_bytes;
     }
 
     const Tile tile = tiling.tile(pinned(static_cast<int>(index)));
@@ -180,7 +203,7 @@ void launch_panel(const Problem& p, const PanelShape& shape, const PanelLayout& 
                                         gpu.shared_bytes),
                    "reserving shared memory");
         launch("the panel kernel", panel_kernel<T, Op>,
-               {grid, shape.threads, 2 * shape.phase_rows * kPanelBytes}, stream, p, shape, layout,
+               {grid, shape.threads, kPanelBuffers * shape.phase_rows * kPanelBytes}, stream, p, shape, layout,
                tiling);
       });
 }

@@ -1,6 +1,6 @@
 // Scratch memory for rows that several blocks share.
 //
-// The entries are cut into equal chunks. The block of a chunk leaves a *tail*, its total for a row
+// The work is cut into equal chunks. Whoever takes a chunk leaves a *tail*, its total for a row
 // that goes on into the next chunk, and a *head*, its total for a row that began in an earlier
 // chunk and ends in this one. The join kernel then combines each row's tails and head in a fixed
 // order, which atomics would not.
@@ -12,7 +12,7 @@ namespace spmm::csr {
 
 struct alignas(16) SplitRow {
   int64_t row;          // the row of the chunk's head, or -1 if it has none
-  int64_t first_entry;  // where that row begins
+  int64_t start;        // where that row begins, in the units of the chunks; not negative
 };
 
 struct Partials {

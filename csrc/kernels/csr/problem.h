@@ -27,6 +27,21 @@ struct Problem {
   int64_t out_batch_stride = 0;
   int64_t out_row_stride = 0;
 
+  // Set by `run`: a finished total is stored just as it is, in whole, aligned vectors.
+  bool stores_plainly = false;
+
+  // Whether the columns and values of every item can be read in aligned vectors.
+  bool has_aligned_entries() const {
+    const auto bits = reinterpret_cast<uintptr_t>(col.data) | reinterpret_cast<uintptr_t>(values.data);
+    return bits % kVectorBytes == 0 && (col.batch_stride | values.batch_stride) % 8 == 0;
+  }
+
+  // Whether rows of the output take whole, aligned stores of `vector` elements.
+  SPMM_HOST_DEVICE bool has_aligned_output(int vector, int element_bytes) const {
+    return ((width | out_row_stride | out_batch_stride) & (vector - 1)) == 0 &&
+           (reinterpret_cast<uintptr_t>(out) & (vector * element_bytes - 1)) == 0;
+  }
+
   bool shares_a() const {
     return crow.batch_stride == 0 && col.batch_stride == 0 && values.batch_stride == 0;
   }

@@ -184,7 +184,7 @@ void launch_rows(const Problem& p, const Choice& choice, const Partials& partial
                   ceil_div(partials.vectors, choice.across), p.batch);
   dispatch_total(p.dtype, choice.vector, p.reduce,
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-                   launch("the row kernel", rows_kernel<T, N, Op>, {grid, kThreads, 0, !(choice.flags & 8)}, stream, p,
+                   launch("the row kernel", rows_kernel<T, N, Op>, {grid, kThreads}, stream, p,
                           shape, partials);
                  });
 }

@@ -13,6 +13,9 @@ void run(Problem p, const Choice& choice, const Gpu& gpu, const Scratch& scratch
                  base + scratch.repacked_b, stream);
   }
 
+  p.stores_plainly = p.reduce == Reduce::kSum && p.alpha == 1 && p.input.data == nullptr &&
+                     p.has_aligned_output(choice.vector, element_bytes(p.dtype));
+
   for (int64_t item = 0; item < p.batch; item += scratch.slab_items) {
     const Problem items = p.slab(item, scratch.slab_items, 0, p.width);
     Fallback fallback = nullptr;
@@ -32,6 +35,8 @@ void run(Problem p, const Choice& choice, const Gpu& gpu, const Scratch& scratch
                               ceil_div(slab.width, choice.vector)};
       if (choice.kernel == Kernel::kStaged || choice.kernel == Kernel::kPanel) {
         launch_staged(slab, choice, partials, fallback, stream);
+      } else if (choice.kernel == Kernel::kStream) {
+        launch_stream(slab, choice, partials, stream);
       } else {
         launch_rows(slab, choice, partials, stream);
       }

@@ -55,8 +55,9 @@ Scratch plan_scratch(const Problem& p, const Choice& choice) {
     end = scratch.panel_steps;
   }
 
-  if (choice.chunk == 0 || p.nnz == 0) return scratch;
-  scratch.chunks = ceil_div(p.nnz, choice.chunk);
+  const int64_t work = choice.kernel == Kernel::kStream ? p.nnz + p.rows : p.nnz;
+  if (choice.chunk == 0 || work == 0) return scratch;
+  scratch.chunks = ceil_div(work, choice.chunk);
   const int64_t column_bytes = scratch.chunks * 2 * accumulator_bytes(p.dtype);
   const int64_t list_bytes = scratch.chunks * int64_t{sizeof(SplitRow)};
   const int64_t affordable = (budget(p) - list_bytes) / column_bytes / panel * panel;

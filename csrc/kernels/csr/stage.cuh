@@ -28,22 +28,32 @@ constexpr int kSearchThreads = 2 * kWarp;  // a warp for each end of the chunk
 
 // Slots past the last entry get (0, 0). They follow the last row's end, so nothing stores them.
 template <typename T>
-__device__ void copy_entries(Matrix<T>& a, Span entries, int chunk, Line<T>* lines) {
-  constexpr int kCopiers = kThreads - kSearchThreads;
-  constexpr int kInFlight = 6;
-  const int count = static_cast<int>(entries.length());
+__device__ void copy_entries(Matrix<T>& a, Span entries, int chunk, bool aligned, Line<T>* lines) {
+  constexpr int kStep = (kThreads - kSearchThreads) * 4;
   a.with_index_type([&]<typename Index>(Type<Index>) {
+    constexpr int kInFlight = sizeof(Index) + sizeof(T) > 8 ? 2 : 3;
 #pragma unroll 1
-    for (int first = threadIdx.x - kSearchThreads; first < chunk; first += kCopiers * kInFlight) {
-      typename Matrix<T>::template Fetched<Index> fetched[kInFlight];
-      a.template fetch<true>(fetched, entries.begin + first, kCopiers, count - first);
+    for (int first = (threadIdx.x - kSearchThreads) * 4; first < chunk; first += kStep * kInFlight) {
+      typename Matrix<T>::template Fetched<Index> fetched[kInFlight][4];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        if (first + i * kCopiers >= chunk) break;
-        const auto entry = a.entry(fetched[i]);
-        Line<T>& line = lines[(first >> 5) + i * (kCopiers / 32)];
-        line.columns[first & 31] = static_cast<uint32_t>(entry.column);
-        line.weights[first & 31] = entry.weight;
+        if (first + i * kStep >= chunk) break;
+        a.fetch_adjacent(fetched[i], entries.begin + first + i * kStep, entries.end, aligned);
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i * kStep >= chunk) break;
+        Pack<uint32_t, 4> columns;
+        Pack<Accumulator<T>, 4> weights;
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          const auto entry = a.entry(fetched[i][j]);
+          columns.at[j] = static_cast<uint32_t>(entry.column);
+          weights.at[j] = entry.weight;
+        }
+        Line<T>& line = lines[(first >> 5) + i * (kStep / 32)];
+        *reinterpret_cast<decltype(columns)*>(line.columns + (first & 31)) = columns;
+        *reinterpret_cast<decltype(weights)*>(line.weights + (first & 31)) = weights;
       }
     }
   });
@@ -89,7 +99,7 @@ __device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, Stage
 
 // The whole block calls this, and passes a barrier before it reads the result.
 template <typename T>
-__device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, Stage& stage, Line<T>* lines) {
+__device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, bool aligned, Stage& stage, Line<T>* lines) {
   // The search stops a round early: marking looks at a few rows too many at no cost.
   constexpr int kSlack = 128;
   if (threadIdx.x < kSearchThreads) {
@@ -102,7 +112,7 @@ __device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, Stage& stage, 
     }
     if (threadIdx.x == kWarp) stage.rows.end = found.end;
   } else {
-    copy_entries(a, entries, chunk, lines);
+    copy_entries(a, entries, chunk, aligned, lines);
   }
   if (threadIdx.x < chunk / 32) lines[threadIdx.x].ends = 0;
   __syncthreads();

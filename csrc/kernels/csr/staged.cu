@@ -30,10 +30,10 @@ struct Shape {
   int rows_per_block;
   int b_row_bytes;
   int out_row_bytes;
-  int flags;
+  bool aligned;  // Problem::has_aligned_entries
 };
 
-template <typename T, int N, typename Op, bool kPlain, int kInFlight>
+template <typename T, int N, typename Op, bool kPlain, int kInFlight, bool kBranch>
 struct Block {
   using Sums = Total<T, N, Op>;
 
@@ -142,6 +142,25 @@ struct Block {
       for (int quad = 0; quad < kInFlight; quad += 4) {
         const auto weights =
             *reinterpret_cast<const Pack<Accumulator<T>, 4>*>(line.weights + at + quad);
+        if constexpr (kBranch) {
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            sums.accumulate(weights.at[i], gathered[quad + i]);
+            if (__builtin_expect(ends >> (quad + i) & 1, 0)) {
+              const bool is_head = first + quad + i == head;
+              if (is_head) *own_head = sums;
+              const uint32_t row = line.rows[at + quad + i];
+              if constexpr (kPlain) {
+                char* target = offset(plain_out, row, pinned(shape.out_row_bytes));
+                if (in_range && !is_head) store_streaming(target, sums.rounded());
+              } else {
+                if (!is_head) epilogue(pinned(vector)).store(row, sums);
+              }
+              sums = Sums::identity();
+            }
+          }
+          continue;
+        }
         if (!__any_sync(kAllLanes, ends >> quad & 15)) {
 #pragma unroll
           for (int i = 0; i < 4; ++i) sums.accumulate(weights.at[i], gathered[quad + i]);
@@ -223,7 +242,7 @@ struct Block {
         rows.begin + threadIdx.x < rows.end ? a.fetch_span(rows.begin + threadIdx.x) : Span{};
     const int64_t first_entry = int64_t{blockIdx.x} * shape.chunk;
     const Span entries{first_entry, min(first_entry + shape.chunk, p.nnz)};
-    if (entries.length() > 0) fill_stage(a, entries, shape.chunk, shared.stage, lines);
+    if (entries.length() > 0) fill_stage(a, entries, shape.chunk, shape.aligned, shared.stage, lines);
     write_empty_rows(a, fetched);
     __syncthreads();
     a.report();
@@ -250,7 +269,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   extern __shared__ __align__(16) char lines[];
   __shared__ typename Work::Shared shared;
   await_previous_kernel();
-  if (!(shape.flags & 4)) admit_next_kernel();
+  admit_next_kernel();
   if (fallback != nullptr && *fallback == 0) return;
   Work{p, shape, partials, shared, reinterpret_cast<Line<T>*>(lines)}.run();
 }
@@ -269,28 +288,27 @@ void launch_staged(const Problem& p, const Choice& choice, const Partials& parti
   shape.rows_per_block = static_cast<int>(ceil_div(p.rows, blocks));
   shape.b_row_bytes = static_cast<int>(p.b.row_stride * element_bytes(p.dtype));
   shape.out_row_bytes = static_cast<int>(p.out_row_stride * element_bytes(p.dtype));
-  shape.flags = choice.flags;
+  shape.aligned = p.has_aligned_entries();
   const dim3 grid(blocks, ceil_div(shape.panels, choice.passes), p.batch);
 
   dispatch_total(p.dtype, choice.vector, p.reduce,
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-    const auto go = [&]<bool kPlain, int kInFlight, int kBlocks>() {
-      using Work = Block<T, N, Op, kPlain, kInFlight>;
+    const auto go = [&]<bool kPlain, int kInFlight, int kBlocks, bool kBranch>() {
+      using Work = Block<T, N, Op, kPlain, kInFlight, kBranch>;
       auto kernel = staged_kernel<Work, T, kBlocks>;
-      if (Work::dynamic_bytes(shape) > 36 * 1024) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 100 * 1024);
-      launch("the staged kernel", kernel, {grid, kThreads, Work::dynamic_bytes(shape), !(choice.flags & 8)}, stream, p, shape, partials, fallback);
+      launch("the staged kernel", kernel, {grid, kThreads, Work::dynamic_bytes(shape), choice.flags >> 8}, stream, p, shape, partials, fallback);
     };
     if constexpr (std::is_same_v<Op, Sum>) {
-      if (has_plain_epilogue(p, N)) {
+      if (p.stores_plainly) {
         switch (choice.flags & 3) {
-          case 0: return go.template operator()<true, 8, 4>();
-          case 1: return go.template operator()<true, 4, 4>();
-          case 2: return go.template operator()<true, 4, N == 1 ? 6 : 5>();
-          case 3: return go.template operator()<true, 8, N == 1 ? 6 : 3>();
+          case 0: return go.template operator()<true, 8, 4, false>();
+          case 1: return go.template operator()<true, 8, 4, true>();
+          case 2: return go.template operator()<true, 4, 5, false>();
+          case 3: return go.template operator()<true, 4, 5, true>();
         }
       }
     }
-    go.template operator()<false, 4, 4>();
+    go.template operator()<false, 4, 4, true>();
   });
 }
 
