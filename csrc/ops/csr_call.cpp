@@ -1,7 +1,6 @@
 #include "ops/csr_call.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/ops/empty.h>
 #include <c10/util/accumulate.h>
 
 namespace spmm::ops {
@@ -84,7 +83,7 @@ void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col) {
   TORCH_CHECK(crow.size(-1) > 0, op, ": expected at least one row pointer, but got none");
 }
 
-CsrCall::CsrCall(const CsrArguments& args) : options_(args.b.options()) {
+CsrCall::CsrCall(const CsrArguments& args) {
   const char* op = args.op;
   csr::Problem& p = problem_;
   check_index_arrays(op, args.crow, args.col);
@@ -153,12 +152,6 @@ Dense CsrCall::describe_array(const Tensor& tensor) {
 Indices CsrCall::describe_indices(const Tensor& tensor) {
   const Dense array = describe_array(tensor);
   return {array.data, array.batch_stride, tensor.scalar_type() == at::kLong};
-}
-
-Tensor CsrCall::make_output() {
-  Tensor out = at::empty(out_shape_, options_);
-  problem_.out = out.mutable_data_ptr();
-  return out;
 }
 
 }  // namespace spmm::ops

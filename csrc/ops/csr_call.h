@@ -30,8 +30,13 @@ class CsrCall {
 
   const csr::Problem& problem() const { return problem_; }
 
-  // Allocates the result, and points the problem at it.
-  Tensor make_output();
+  at::IntArrayRef output_shape() const { return out_shape_; }
+
+  // Points the problem at a new, contiguous tensor of that shape, and returns the tensor.
+  Tensor write_to(Tensor out) {
+    problem_.out = out.mutable_data_ptr();
+    return out;
+  }
 
   bool output_is_empty() const { return problem_.batch * problem_.rows * problem_.width == 0; }
 
@@ -43,7 +48,6 @@ class CsrCall {
   csr::Problem problem_;
   at::DimVector batch_shape_;
   at::DimVector out_shape_;
-  at::TensorOptions options_;
   c10::SmallVector<Tensor, 8> copies_;  // keeps alive what the problem points into
 };
 

@@ -21,7 +21,7 @@ Tensor multiply(const CsrArguments& arguments, KernelName name) {
   const cpu::Kernel kernel = choose_or_raise(arguments.op, name, [&] { return cpu::choose(forced); });
   const auto fault = cpu::find_index_fault(call.problem());
   TORCH_CHECK(!fault, arguments.op, ": a is not a valid CSR matrix: ", *fault);
-  Tensor out = call.make_output();
+  Tensor out = call.write_to(arguments.b.new_empty(call.output_shape()));
   if (!call.output_is_empty()) cpu::multiply(call.problem(), kernel);
   return out;
 }

@@ -1,6 +1,7 @@
 // The CUDA side of the plain-array operators.
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/EmptyTensor.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <torch/library.h>
 
@@ -13,6 +14,11 @@ namespace {
 
 csr::Kernel parse_kernel(std::string_view name) {
   return parse_name<csr::Kernel>(kMm, "kernel, on CUDA,", name, csr::kKernelNames);
+}
+
+// Not through the dispatcher, whose cost shows in a small call.
+Tensor make_output(CsrCall& call, const Tensor& b) {
+  return call.write_to(at::detail::empty_cuda(call.output_shape(), b.scalar_type(), b.device(), std::nullopt));
 }
 
 void validate_if_asked(const CsrArguments& arguments, const CsrCall& call) {
@@ -32,7 +38,7 @@ Tensor multiply_with_cusparse(const CsrArguments& given) {
   const at::ScalarType dtype = given.b.scalar_type();
   CsrCall call({given.op, tidy(given.crow, index), tidy(given.col, index),
                 tidy(given.values, dtype), tidy(given.b, dtype)});
-  Tensor out = call.make_output();
+  Tensor out = make_output(call, given.b);
   if (call.output_is_empty() || call.problem().nnz == 0) return out.zero_();
   at::DataPtr workspace;
   csr::run_cusparse(call.problem(), at::cuda::getCurrentCUDASparseHandle(), [&](size_t bytes) {
@@ -53,7 +59,7 @@ Tensor multiply(const CsrArguments& arguments, KernelName name, csr::Overrides o
     return multiply_with_cusparse(arguments);
   }
 
-  Tensor out = call.make_output();
+  Tensor out = make_output(call, arguments.b);
   if (call.output_is_empty()) return out;
   const cudaDeviceProp* card = at::cuda::getCurrentDeviceProperties();
   const Gpu gpu{card->multiProcessorCount, static_cast<int>(card->sharedMemPerBlockOptin)};

@@ -95,7 +95,7 @@ __device__ inline V load_global(const void* address) {
   return load<V>(address);
 }
 
-// For data read once by a multiprocessor: leaves L1 to the dense operand.
+// For data that a multiprocessor reads once, and others will read too.
 template <typename V>
 __device__ inline V load_once(const void* address) {
   return same_bits<V>(__ldcg(static_cast<const Word<sizeof(V)>*>(address)));
@@ -105,6 +105,10 @@ __device__ inline V load_once(const void* address) {
 template <typename V>
 __device__ inline V load_streaming(const void* address) {
   return same_bits<V>(__ldcs(static_cast<const Word<sizeof(V)>*>(address)));
+}
+
+__device__ inline void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // For results: first in line to leave the caches.

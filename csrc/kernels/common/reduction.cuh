@@ -68,11 +68,19 @@ struct Total {
     return result;
   }
 
-  // Every lane of the warp must call this and the two below.
+  // Every lane of the warp must call this and all below.
   __device__ Total from_lane(int lane) const {
     Total other;
 #pragma unroll
     for (int i = 0; i < N; ++i) other.values.at[i] = __shfl_sync(kAllLanes, values.at[i], lane);
+    return other;
+  }
+
+  // The first `distance` lanes get their own.
+  __device__ Total from_below(int distance) const {
+    Total other;
+#pragma unroll
+    for (int i = 0; i < N; ++i) other.values.at[i] = __shfl_up_sync(kAllLanes, values.at[i], distance);
     return other;
   }
 

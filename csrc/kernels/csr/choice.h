@@ -18,9 +18,9 @@ constexpr std::array<std::string_view, 7> kKernelNames{"thread", "vector", "bloc
 // Threads per block of every kernel but the panel kernel.
 constexpr int kThreads = 256;
 
-// The staged kernel reads its entries in steps of this many, and holds at most kMaxStaged.
-constexpr int kStagedStep = 8;
-constexpr int kMaxStaged = 2048;
+// What a multiprocessor holds at a time: blocks of the staged kernel, warps of the stream kernel.
+constexpr int kStagedBlocks = 4;
+constexpr int kStreamWarps = 32;
 
 // The panel kernel keeps 128 bytes of each row of b on chip, in a ring of buffers.
 constexpr int kPanelBuffers = 3;
@@ -36,7 +36,6 @@ SPMM_HOST_DEVICE constexpr int max_panel_threads(int element_bytes) {
 struct PanelShape {
   int threads = 0;       // and rows per block
   int phase_rows = 0;    // rows of b in one buffer
-  int flags = 0;
   int phases = 0;        // buffers that it takes to cover b
   int64_t capacity = 0;  // steps that a slice of 32 rows may take
 };

@@ -19,14 +19,15 @@ class Epilogue {
 
   __device__ T* first_row() const { return out_; }
 
+  // A caller that knows the row's length spares the mean a look at the row pointers.
   template <typename Op>
-  __device__ void store(int64_t row, Total<T, N, Op> total) const {
+  __device__ void store(int64_t row, Total<T, N, Op> total, int known_length = -1) const {
     if (column_ >= p_.width) return;
     T* target = out_ + row * p_.out_row_stride;
     if (kPlain || p_.stores_plainly) {
       store_streaming(target, total.rounded());
     } else {
-      finish(row, total.values);
+      finish(row, known_length, total.values);
       store_checked(target, total.rounded());
     }
   }
@@ -42,11 +43,13 @@ class Epilogue {
     }
   }
 
-  __device__ void finish(int64_t row, Pack<Scalar, N>& values) const {
+  __device__ void finish(int64_t row, int known_length, Pack<Scalar, N>& values) const {
     Scalar scale = static_cast<Scalar>(p_.alpha);
     if (p_.reduce == Reduce::kMin) scale = -scale;
     if (p_.reduce == Reduce::kMean) {
-      scale /= static_cast<Scalar>(max(Matrix<T>(p_, item_).fetch_span(row).length(), int64_t{1}));
+      const auto length = known_length >= 0 ? static_cast<Scalar>(known_length)
+                                            : static_cast<Scalar>(Matrix<T>(p_, item_).fetch_span(row).length());
+      scale /= max(length, Scalar{1});
     }
     // Adding zero keeps an empty row at +0 under a negative scale.
 #pragma unroll

@@ -107,7 +107,7 @@ void launch_join(const Problem& p, const Choice& choice, const Partials& partial
   const dim3 grid(ceil_div(partials.chunks, kWarps), ceil_div(partials.vectors, across), p.batch);
   dispatch_total(p.dtype, choice.vector, p.reduce,
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-                   launch("the join kernel", join_kernel<T, N, Op>, {grid, kThreads, 0, choice.flags & 16 ? choice.flags >> 8 : 0}, stream, p,
+                   launch("the join kernel", join_kernel<T, N, Op>, {grid, kThreads}, stream, p,
                           partials, __builtin_ctz(across), choice.chunk, fallback);
                  });
 }

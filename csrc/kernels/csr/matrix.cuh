@@ -4,7 +4,8 @@
 // columns that are in range, and note what was wrong; `report` then fails an assertion.
 #pragma once
 
-#include "kernels/common/numeric.cuh"
+#include "kernels/common/reduction.cuh"
+#include "kernels/csr/entries.cuh"
 #include "kernels/csr/problem.h"
 
 // Declared here because <assert.h> hides it under NDEBUG, and these checks must stay.
@@ -29,13 +30,6 @@ class Matrix {
     Accumulator<T> weight;
   };
 
-  // Fetching is apart from checking so that a thread can have many loads in flight.
-  template <typename Index>
-  struct Fetched {
-    Index column;
-    Word<sizeof(T)> value;
-  };
-
   __device__ Matrix(const Problem& problem, int64_t item) : p_(problem), item_(item) {}
 
   // crow[row], unchecked.
@@ -43,6 +37,11 @@ class Matrix {
     const int64_t at = item_ * p_.crow.batch_stride + row;
     return p_.crow.is_int64 ? static_cast<const int64_t*>(p_.crow.data)[at]
                             : static_cast<const int32_t*>(p_.crow.data)[at];
+  }
+
+  // Where crow[row] lies. Its low word comes first, whatever the index type.
+  __device__ const char* pointer_address(int64_t row) const {
+    return static_cast<const char*>(p_.crow.data) + (item_ * p_.crow.batch_stride + row) * (p_.crow.is_int64 ? 8 : 4);
   }
 
   __device__ Span fetch_span(int64_t row) const { return {pointer(row), pointer(row + 1)}; }
@@ -58,62 +57,25 @@ class Matrix {
 
   __device__ Span span(int64_t row) { return span(row, fetch_span(row)); }
 
-  // Calls `body` with the Type of the column indices. The branch is uniform, and cheaper than
-  // building every kernel twice.
+  // Calls `body` with a Cursor at `position`, for the type of the column indices. The branch is
+  // uniform, and cheaper than building every kernel twice.
   template <typename Body>
-  __device__ void with_index_type(Body&& body) const {
-    if (p_.col.is_int64) return body(Type<int64_t>{});
-    return body(Type<int32_t>{});
-  }
-
-  // Fetches the entries at first + i * step, for i * step < left; the others read as (0, 0).
-  template <bool kOnce, typename Index, int N>
-  __device__ void fetch(Fetched<Index> (&entries)[N], int64_t first, int step, int left) const {
-    using Value = Word<sizeof(T)>;
-    const Value* values = this->values() + first;
-    const Index* columns = this->template columns<Index>() + first;
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      entries[i] = {};
-      if (i * step >= left) continue;
-      entries[i].column = kOnce ? load_once<Index>(columns + i * step) : columns[i * step];
-      entries[i].value = kOnce ? load_once<Value>(values + i * step) : values[i * step];
-    }
-  }
-
-  // Fetches the N entries from `first`, a multiple of N; those from `end` on read as (0, 0).
-  // `aligned` is Problem::has_aligned_entries.
-  template <typename Index, int N>
-  __device__ void fetch_adjacent(Fetched<Index> (&entries)[N], int64_t first, int64_t end,
-                                 bool aligned) const {
-    if (!aligned || first + N > end) {
-      return fetch<false>(entries, first, 1, static_cast<int>(max(min(end - first, int64_t{N}), int64_t{0})));
-    }
-    const auto fetch_all = [&]<typename Element>(const Element* from) {
-      constexpr int kPerLoad = sizeof(Element) * N < kVectorBytes ? N : kVector<Element>;
-      Pack<Pack<Element, kPerLoad>, N / kPerLoad> packs;
-#pragma unroll
-      for (int i = 0; i < N / kPerLoad; ++i) {
-        packs.at[i] = load_streaming<Pack<Element, kPerLoad>>(from + first + i * kPerLoad);
-      }
-      return same_bits<Pack<Element, N>>(packs);
-    };
-    const auto fetched_columns = fetch_all(columns<Index>());
-    const auto fetched_values = fetch_all(values());
-#pragma unroll
-    for (int i = 0; i < N; ++i) entries[i] = {fetched_columns.at[i], fetched_values.at[i]};
+  __device__ void with_cursor(int64_t position, Body&& body) const {
+    if (p_.col.is_int64) return body(cursor<int64_t>() + position);
+    return body(cursor<int32_t>() + position);
   }
 
   // The weight is negated for a minimum, which kernels compute as a maximum.
-  template <typename Index>
-  __device__ Entry entry(const Fetched<Index>& fetched) {
+  template <typename Op, typename Index>
+  __device__ Entry entry(const Fetched<T, Index>& fetched) {
     using Unsigned = std::make_unsigned_t<Index>;
     constexpr int64_t kLargest = ~Unsigned{0} >> 1;
     const auto column = static_cast<Unsigned>(fetched.column);
-    const bool valid = column <= static_cast<Unsigned>(min(p_.inner - 1, kLargest));
-    if (!valid) faults_ |= kColumn;
+    const auto last = static_cast<Unsigned>(min(p_.inner - 1, kLargest));
+    stray_column_ |= column > last;
     const Accumulator<T> weight = widen(same_bits<T>(fetched.value));
-    return {static_cast<int64_t>(valid ? column : 0), p_.reduce == Reduce::kMin ? -weight : weight};
+    const bool negated = !std::is_same_v<Op, Sum> && p_.reduce == Reduce::kMin;
+    return {static_cast<int64_t>(column < last ? column : last), negated ? -weight : weight};
   }
 
   // At most `slack` rows, among them the one that holds the entry at `position`. A whole warp
@@ -157,9 +119,11 @@ class Matrix {
     return rows.begin;
   }
 
+  __device__ bool has_fault() const { return stray_column_ || faults_ != 0; }
+
   __device__ void report() const {
-    if (faults_ == 0) return;
-    __assert_fail(faults_ & kColumn         ? "a column index is negative or not below b's row count"
+    if (!has_fault()) return;
+    __assert_fail(stray_column_             ? "a column index is negative or not below b's row count"
                   : faults_ & kFirstPointer ? "the first row pointer is not 0"
                   : faults_ & kLastPointer  ? "the last row pointer is not the entry count"
                                             : "row pointers decrease or pass the entry count",
@@ -167,20 +131,18 @@ class Matrix {
   }
 
  private:
-  enum Fault { kColumn = 1, kFirstPointer = 2, kLastPointer = 4, kPointerOrder = 8 };
+  enum Fault { kFirstPointer = 1, kLastPointer = 2, kPointerOrder = 4 };
 
   template <typename Index>
-  __device__ const Index* columns() const {
-    return static_cast<const Index*>(p_.col.data) + item_ * p_.col.batch_stride;
-  }
-
-  __device__ const Word<sizeof(T)>* values() const {
-    return static_cast<const Word<sizeof(T)>*>(p_.values.data) + item_ * p_.values.batch_stride;
+  __device__ Cursor<T, Index> cursor() const {
+    return {static_cast<const Index*>(p_.col.data) + item_ * p_.col.batch_stride,
+            static_cast<const Word<sizeof(T)>*>(p_.values.data) + item_ * p_.values.batch_stride};
   }
 
   const Problem& p_;
   int64_t item_;
   int faults_ = 0;
+  bool stray_column_ = false;
 };
 
 }  // namespace spmm::csr

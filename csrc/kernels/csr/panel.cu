@@ -32,7 +32,6 @@ struct Tiling {
   unsigned panels;
   unsigned tiles;
   int b_row_bytes;
-  int flags;
 
   __device__ Tile tile(unsigned index) const {
     const unsigned panel = index / row_blocks;
@@ -68,7 +67,7 @@ struct Filler {
     buffer += thread * kVectorBytes;
 #pragma unroll 1
     for (int row = first + thread / kVectors; row < end; row += blockDim.x / kVectors) {
-      if (!(tiling.flags & 128)) copy_vector_async(buffer, offset(source, row, pinned(tiling.b_row_bytes)));
+      copy_vector_async(buffer, offset(source, row, pinned(tiling.b_row_bytes)));
       buffer += blockDim.x * kVectorBytes;
     }
     if (++phase < shape.phases) return;
@@ -192,7 +191,6 @@ void launch_panel(const Problem& p, const PanelShape& shape, const PanelLayout& 
   tiling.panels = ceil_div(p.width * element_bytes(p.dtype), kPanelBytes);
   tiling.tiles = tiling.row_blocks * tiling.panels * p.batch;
   tiling.b_row_bytes = p.b.row_stride * element_bytes(p.dtype);
-  tiling.flags = shape.flags;
   const dim3 grid(std::min<int64_t>(tiling.tiles, gpu.multiprocessors));
   dispatch_total(
       p.dtype, vector_elements(p.dtype), p.reduce,

@@ -52,14 +52,14 @@ __device__ void make_schedule(Schedule& schedule, int phases, int* steps) {
 template <typename T, typename Body>
 __device__ void count_entries(Matrix<T>& a, Span span, int phase_rows, int* counters, Body&& body) {
   const int lane = threadIdx.x % kWarp;
-  a.with_index_type([&]<typename Index>(Type<Index>) {
-    for (int64_t first = span.begin; first < span.end; first += kWarp * kInFlight) {
-      const int left = static_cast<int>(span.end - first) - lane;
-      typename Matrix<T>::template Fetched<Index> fetched[kInFlight];
-      a.template fetch<false>(fetched, first + lane, kWarp, left);
+  a.with_cursor(span.begin + lane, [&]<typename Index>(Cursor<T, Index> cursor) {
+    for (int first = 0; first < span.length(); first += kWarp * kInFlight) {
+      const int left = static_cast<int>(span.length()) - first - lane;
+      Fetched<T, Index> fetched[kInFlight];
+      (cursor + first).fetch(fetched, kWarp, left);
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        const auto entry = a.entry(fetched[i]);
+        const auto entry = a.template entry<Max>(fetched[i]);
         const bool present = i * kWarp < left;
         const int phase = present ? static_cast<int>(entry.column) / phase_rows : -1;
         const unsigned alike = __match_any_sync(kAllLanes, phase);

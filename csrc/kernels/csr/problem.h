@@ -42,6 +42,10 @@ struct Problem {
            (reinterpret_cast<uintptr_t>(out) & (vector * element_bytes - 1)) == 0;
   }
 
+  double mean_row() const {
+    return static_cast<double>(nnz) / static_cast<double>(rows > 0 ? rows : 1);
+  }
+
   bool shares_a() const {
     return crow.batch_stride == 0 && col.batch_stride == 0 && values.batch_stride == 0;
   }

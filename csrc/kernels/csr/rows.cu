@@ -2,8 +2,8 @@
 //
 // A team owns a row. Its lanes form `along` groups that take the entries in turn, each with
 // `across` lanes side by side over a panel of columns. A team is one group ("thread"), up to a warp
-// ("vector") or the block ("block"). Longer rows get more threads: the whole block takes those that
-// would keep a team too long, and a row longer than `chunk` is left to extra blocks at the front of
+// ("vector") or the block ("block"). Longer rows get more threads: the warp, or else the block, takes
+// one that would keep its team too long, and a row longer than `chunk` is left to extra blocks at the front of
 // the grid, one for each chunk of entries, and to the join kernel.
 //
 // Nothing is searched or staged before the first loads, so these have the shortest latency; they
@@ -19,13 +19,15 @@ namespace spmm::csr {
 namespace {
 
 constexpr int kInFlight = 4;
-constexpr int kMaxTeamRounds = 8;
+constexpr int kTeamRounds = 2;  // a team keeps a row that takes this many rounds, or a typical one
+constexpr int kWarpRounds = 6;
 
 struct Shape {
   int log_across;
   int log_team;
   int64_t chunk;  // INT64_MAX where blocks share no rows
   int64_t team_limit;  // the longest row that a team keeps
+  int64_t warp_limit;  // and that a warp takes
 };
 
 // One lane's part of a range of entries: every `along`-th, starting with the `group`-th.
@@ -36,17 +38,18 @@ __device__ Total<T, N, Op> multiply_entries(const Problem& p, Matrix<T>& a, Span
   if (column >= p.width) return sums;
   const T* b =
       static_cast<const T*>(p.b.data) + blockIdx.z * p.b.batch_stride + column * p.b.col_stride;
-  a.with_index_type([&]<typename Index>(Type<Index>) {
+  a.with_cursor(entries.begin + group, [&]<typename Index>(Cursor<T, Index> cursor) {
 #pragma unroll 1
-    for (int64_t first = entries.begin + group; first < entries.end; first += along * kInFlight) {
-      const int left = static_cast<int>(min(entries.end - first, int64_t{kThreads * kInFlight}));
-      typename Matrix<T>::template Fetched<Index> fetched[kInFlight];
-      a.template fetch<false>(fetched, first, along, left);
+    for (int64_t all_left = entries.length() - group; all_left > 0; all_left -= along * kInFlight) {
+      const int left = static_cast<int>(min(all_left, int64_t{kThreads * kInFlight}));
+      Fetched<T, Index> fetched[kInFlight];
+      cursor.fetch(fetched, along, left);
+      cursor = cursor + along * kInFlight;
       Accumulator<T> weights[kInFlight];
       Pack<T, N> gathered[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        const auto entry = a.entry(fetched[i]);
+        const auto entry = a.template entry<Op>(fetched[i]);
         weights[i] = entry.weight;
         gathered[i] = load<Pack<T, N>>(b + entry.column * p.b.row_stride);
       }
@@ -99,14 +102,24 @@ struct Block {
     if (threadIdx.x < across()) store(row, span.length() == 0, sums);
   }
 
+  __device__ void take_row_as_warp(int64_t row) {
+    const int lane = fresh_thread_index() % kWarp;
+    Sums sums = multiply_entries<T, N, Op>(p, a, a.span(row), lane >> shape.log_across,
+                                           kWarp >> shape.log_across, vector() * N);
+    sums.combine_team(across(), kWarp);
+    if (lane < across()) store(row, false, sums);
+  }
+
   __device__ void take_rows(int64_t first_row) {
     const int team = 1 << shape.log_team;
     const int along = team >> shape.log_across;
     const int member = threadIdx.x & (team - 1);
     const int64_t row = first_row + (threadIdx.x >> shape.log_team);
     const Span span = row < p.rows ? a.span(row) : Span{};
+    const bool leads = member == 0;
     const bool for_team = span.length() <= shape.team_limit;
-    const bool defers = !for_team && span.length() <= shape.chunk && member == 0;
+    const bool for_warp = leads && !for_team && span.length() <= shape.warp_limit;
+    const bool defers = leads && !for_team && !for_warp && span.length() <= shape.chunk;
     const bool stores = row < p.rows && for_team && member < across();
     const bool empty = span.length() == 0;
 
@@ -114,6 +127,12 @@ struct Block {
                                            member >> shape.log_across, along, vector() * N);
     sums.combine_team(across(), team);
     if (stores) store(first_row + (fresh_thread_index() >> shape.log_team), empty, sums);
+
+#pragma unroll 1
+    for (unsigned left = __ballot_sync(kAllLanes, for_warp); left != 0; left &= left - 1) {
+      const int leader = (fresh_thread_index() & -kWarp) + __ffs(left) - 1;
+      take_row_as_warp(first_row + (leader >> shape.log_team));
+    }
 
     const unsigned deferred = __ballot_sync(kAllLanes, defers);
     if (threadIdx.x % kWarp == 0) shared.deferred[threadIdx.x / kWarp] = deferred;
@@ -154,7 +173,7 @@ struct Block {
 };
 
 template <typename T, int N, typename Op>
-__global__ void __launch_bounds__(kThreads, N == 1 ? 5 : 4)
+__global__ void __launch_bounds__(kThreads, 4)
     rows_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape,
                 const Partials partials) {
   __shared__ typename Block<T, N, Op>::Shared shared;
@@ -178,8 +197,10 @@ void launch_rows(const Problem& p, const Choice& choice, const Partials& partial
                  cudaStream_t stream) {
   const int team = choice.across * choice.along;
   const int64_t chunk = partials.chunks > 0 ? choice.chunk : INT64_MAX;
+  const int64_t team_limit = std::max<int64_t>(choice.along * kInFlight * kTeamRounds, 2 * p.nnz / p.rows);
+  const int64_t warp_limit = kWarp / choice.across * kInFlight * kWarpRounds;
   const Shape shape{__builtin_ctz(choice.across), __builtin_ctz(team), chunk,
-                    std::min<int64_t>(choice.along * kInFlight * kMaxTeamRounds, chunk)};
+                    std::min(team_limit, chunk), std::min(warp_limit, chunk)};
   const dim3 grid(partials.chunks + ceil_div(p.rows, kThreads / team),
                   ceil_div(partials.vectors, choice.across), p.batch);
   dispatch_total(p.dtype, choice.vector, p.reduce,

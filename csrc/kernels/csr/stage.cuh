@@ -27,18 +27,23 @@ struct Stage {
 constexpr int kSearchThreads = 2 * kWarp;  // a warp for each end of the chunk
 
 // Slots past the last entry get (0, 0). They follow the last row's end, so nothing stores them.
-template <typename T>
+template <typename Op, typename T>
 __device__ void copy_entries(Matrix<T>& a, Span entries, int chunk, bool aligned, Line<T>* lines) {
   constexpr int kStep = (kThreads - kSearchThreads) * 4;
-  a.with_index_type([&]<typename Index>(Type<Index>) {
+  const int count = static_cast<int>(entries.length());
+  a.with_cursor(entries.begin, [&]<typename Index>(Cursor<T, Index> cursor) {
     constexpr int kInFlight = sizeof(Index) + sizeof(T) > 8 ? 2 : 3;
 #pragma unroll 1
     for (int first = (threadIdx.x - kSearchThreads) * 4; first < chunk; first += kStep * kInFlight) {
-      typename Matrix<T>::template Fetched<Index> fetched[kInFlight][4];
+      Fetched<T, Index> fetched[kInFlight][4];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         if (first + i * kStep >= chunk) break;
-        a.fetch_adjacent(fetched[i], entries.begin + first + i * kStep, entries.end, aligned);
+        if (aligned && count == chunk) {
+          (cursor + first + i * kStep).fetch_aligned(fetched[i]);
+        } else {
+          (cursor + first + i * kStep).fetch(fetched[i], 1, count - first - i * kStep);
+        }
       }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
@@ -47,7 +52,7 @@ __device__ void copy_entries(Matrix<T>& a, Span entries, int chunk, bool aligned
         Pack<Accumulator<T>, 4> weights;
 #pragma unroll
         for (int j = 0; j < 4; ++j) {
-          const auto entry = a.entry(fetched[i][j]);
+          const auto entry = a.template entry<Op>(fetched[i][j]);
           columns.at[j] = static_cast<uint32_t>(entry.column);
           weights.at[j] = entry.weight;
         }
@@ -59,9 +64,9 @@ __device__ void copy_entries(Matrix<T>& a, Span entries, int chunk, bool aligned
   });
 }
 
-template <typename T>
+template <typename T, typename OnRowEnd>
 __device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, Stage& stage,
-                              Line<T>* lines) {
+Line<T>* lines, OnRowEnd&& on_row_end) {
   const auto mark = [&](int64_t row, Span span) {
     if (span.begin >= span.end || span.end <= entries.begin) return;
     const bool ends_here = span.end <= entries.end;
@@ -69,6 +74,7 @@ __device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, Stage
       const int last = static_cast<int>(span.end - 1 - entries.begin);
       atomicOr(&lines[last >> 5].ends, 1u << (last & 31));
       lines[last >> 5].rows[last & 31] = static_cast<uint32_t>(row);
+      on_row_end(lines[last >> 5].columns[last & 31]);
     }
     if (span.begin < entries.begin && span.begin >= 0) {
       stage.starts_open = true;
@@ -97,9 +103,10 @@ __device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, Stage
   }
 }
 
-// The whole block calls this, and passes a barrier before it reads the result.
-template <typename T>
-__device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, bool aligned, Stage& stage, Line<T>* lines) {
+// The whole block calls this, and passes a barrier before it reads the result. Some thread
+// calls `on_row_end` with the column of each entry that ends a row.
+template <typename Op, typename T, typename OnRowEnd>
+__device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, bool aligned, Stage& stage, Line<T>* lines, OnRowEnd&& on_row_end) {
   // The search stops a round early: marking looks at a few rows too many at no cost.
   constexpr int kSlack = 128;
   if (threadIdx.x < kSearchThreads) {
@@ -112,11 +119,11 @@ __device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, bool aligned, 
     }
     if (threadIdx.x == kWarp) stage.rows.end = found.end;
   } else {
-    copy_entries(a, entries, chunk, aligned, lines);
+    copy_entries<Op>(a, entries, chunk, aligned, lines);
   }
   if (threadIdx.x < chunk / 32) lines[threadIdx.x].ends = 0;
   __syncthreads();
-  mark_row_ends(a, entries, chunk, stage, lines);
+  mark_row_ends(a, entries, chunk, stage, lines, on_row_end);
 }
 
 }  // namespace spmm::csr

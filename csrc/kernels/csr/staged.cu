@@ -28,14 +28,21 @@ struct Shape {
   int panels;
   int vectors;
   int rows_per_block;
+  int resident_blocks;
+  int flags;
   int b_row_bytes;
   int out_row_bytes;
   bool aligned;  // Problem::has_aligned_entries
 };
 
-template <typename T, int N, typename Op, bool kPlain, int kInFlight, bool kBranch>
+template <typename T, int N, typename Op, bool kPlain>
 struct Block {
   using Sums = Total<T, N, Op>;
+
+  // Rows of b in flight per lane. Eight beat four by 5% on the real set, where registers allow.
+  static constexpr int kInFlight = kPlain ? 8 : 4;
+  // Whether a row's end is a branch. Predication is 5% faster in float32, and 10% slower in float64.
+  static constexpr bool kBranches = !kPlain || std::is_same_v<T, double>;
 
   struct Shared {
     Stage stage;
@@ -85,7 +92,7 @@ struct Block {
         const auto out = epilogue(vector_of(panel, lane));
 #pragma unroll 1
         for (int i = lane >> shape.log_across; i < kWarp; i += kWarp >> shape.log_across) {
-          if (empties >> i & 1) out.store(row - lane + i, Sums::zero());
+          if (empties >> i & 1) out.store(row - lane + i, Sums::zero(), 0);
         }
       }
     }
@@ -124,6 +131,7 @@ struct Block {
     const int begin = (thread >> shape.log_across) * shape.run;
     const int warp_begin = ((thread & -kWarp) >> shape.log_across) * shape.run;
     const int end = pinned(begin + min(shape.run, shared.stage.count - warp_begin));
+    int last_end = 0;
     Sums sums = Sums::identity();
 #pragma unroll 1
     for (int first = begin; first < end; first += kInFlight) {
@@ -142,44 +150,38 @@ struct Block {
       for (int quad = 0; quad < kInFlight; quad += 4) {
         const auto weights =
             *reinterpret_cast<const Pack<Accumulator<T>, 4>*>(line.weights + at + quad);
-        if constexpr (kBranch) {
+        if constexpr (kBranches) {
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
             sums.accumulate(weights.at[i], gathered[quad + i]);
-            if (__builtin_expect(ends >> (quad + i) & 1, 0)) {
-              const bool is_head = first + quad + i == head;
-              if (is_head) *own_head = sums;
-              const uint32_t row = line.rows[at + quad + i];
-              if constexpr (kPlain) {
-                char* target = offset(plain_out, row, pinned(shape.out_row_bytes));
-                if (in_range && !is_head) store_streaming(target, sums.rounded());
-              } else {
-                if (!is_head) epilogue(pinned(vector)).store(row, sums);
-              }
-              sums = Sums::identity();
+            if (!(ends >> (quad + i) & 1)) continue;
+            const int entry = first + quad + i;
+            const uint32_t row = line.rows[at + quad + i];
+            if (entry == head) *own_head = sums;
+            if constexpr (kPlain) {
+              char* target = offset(plain_out, row, pinned(shape.out_row_bytes));
+              if (entry != head && in_range) store_streaming(target, sums.rounded());
+            } else {
+              if (entry != head) epilogue(pinned(vector)).store(row, sums, entry - last_end);
+              last_end = entry;
             }
+            sums = Sums::identity();
           }
-          continue;
-        }
-        if (!__any_sync(kAllLanes, ends >> quad & 15)) {
+        } else if (!__any_sync(kAllLanes, ends >> quad & 15)) {
 #pragma unroll
           for (int i = 0; i < 4; ++i) sums.accumulate(weights.at[i], gathered[quad + i]);
-          continue;
-        }
-        const auto rows = *reinterpret_cast<const Pack<uint32_t, 4>*>(line.rows + at + quad);
-        const unsigned head_bit = shift_left(1, head - first - quad);
-        const unsigned store_bits = in_range ? ends >> quad & ~head_bit : 0;
+        } else {
+          const auto rows = *reinterpret_cast<const Pack<uint32_t, 4>*>(line.rows + at + quad);
+          const unsigned head_bit = shift_left(1, head - first - quad);
+          const unsigned store_bits = in_range ? ends >> quad & ~head_bit : 0;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          sums.accumulate(weights.at[i], gathered[quad + i]);
-          if (head_bit >> i & 1) *own_head = sums;
-          if constexpr (kPlain) {
+          for (int i = 0; i < 4; ++i) {
+            sums.accumulate(weights.at[i], gathered[quad + i]);
+            if (head_bit >> i & 1) *own_head = sums;
             char* target = offset(plain_out, rows.at[i], out_row_bytes);
             if (store_bits >> i & 1) store_streaming(target, sums.rounded());
-          } else {
-            if (store_bits >> i & 1) out.store(rows.at[i], sums);
+            if (ends >> (quad + i) & 1) sums = Sums::identity();
           }
-          if (ends >> (quad + i) & 1) sums = Sums::identity();
         }
       }
     }
@@ -200,10 +202,10 @@ struct Block {
     const int segment = head >= 0 ? group_lane : max(32 - __clz(enders_before) - across(), 0);
 #pragma unroll 1
     for (int step = across(); step < kWarp; step *= 2) {
-      const Sums earlier = tail.from_lane(lane - step);
+      const Sums earlier = tail.from_below(step);
       if (lane - step >= segment) tail.combine(earlier);
     }
-    const Sums carried = tail.from_lane(lane - across());
+    const Sums carried = tail.from_below(across());
 
     Sums* warp_tails = reinterpret_cast<Sums*>(lines + shape.chunk / 32) +
                        (parity * kWarps << shape.log_across) + (lane - group_lane);
@@ -235,6 +237,32 @@ struct Block {
     }
   }
 
+  // A block spends much of its life waiting for its entries, so it fetches a successor's into L2.
+  __device__ void prefetch_later_chunk(const Matrix<T>& a) const {
+    const int64_t later = int64_t{blockIdx.x} + shape.resident_blocks;
+    const int thread = kThreads - 1 - threadIdx.x;
+    const int64_t position = later * shape.chunk + thread * 16;
+    if (thread * 16 < shape.chunk && position < p.nnz) {
+      a.with_cursor(position, [](auto cursor) { cursor.prefetch(); });
+    }
+    const int64_t row = later * shape.rows_per_block + thread * 16;
+    if (thread * 16 < shape.rows_per_block && row < p.rows) prefetch(a.pointer_address(row));
+  }
+
+  // In a banded matrix a row's last entry is the first to touch its row of b. Asking for all those
+  // rows at once spares each step of the walk a trip to device memory.
+  __device__ void prefetch_row_of_b(uint32_t column) const {
+    if constexpr (N > 1) {
+      const T* row = static_cast<const T*>(p.b.data) + blockIdx.z * p.b.batch_stride + column * p.b.row_stride;
+#pragma unroll 1
+      for (int panel = blockIdx.y; panel < shape.panels; panel += gridDim.y) {
+        const int end = min((panel + 1) << shape.log_across, shape.vectors);
+#pragma unroll 1
+        for (int vector = panel << shape.log_across; vector < end; vector += shape.flags & 4 ? 2 : 8) prefetch(row + vector * N);
+      }
+    }
+  }
+
   __device__ void run() const {
     Matrix<T> a(p, blockIdx.z);
     const Span rows = own_rows();
@@ -242,7 +270,11 @@ struct Block {
         rows.begin + threadIdx.x < rows.end ? a.fetch_span(rows.begin + threadIdx.x) : Span{};
     const int64_t first_entry = int64_t{blockIdx.x} * shape.chunk;
     const Span entries{first_entry, min(first_entry + shape.chunk, p.nnz)};
-    if (entries.length() > 0) fill_stage(a, entries, shape.chunk, shape.aligned, shared.stage, lines);
+    if (shape.flags & 1) prefetch_later_chunk(a);
+    if (entries.length() > 0) {
+      fill_stage<Op>(a, entries, shape.chunk, shape.aligned, shared.stage, lines,
+                     [&](uint32_t column) { if (shape.flags & 2) prefetch_row_of_b(column); });
+    }
     write_empty_rows(a, fetched);
     __syncthreads();
     a.report();
@@ -262,8 +294,8 @@ struct Block {
   }
 };
 
-template <typename Work, typename T, int kBlocks>
-__global__ void __launch_bounds__(kThreads, kBlocks)
+template <typename Work, typename T>
+__global__ void __launch_bounds__(kThreads, kStagedBlocks)
     staged_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape,
                   const __grid_constant__ Partials partials, Fallback fallback) {
   extern __shared__ __align__(16) char lines[];
@@ -276,7 +308,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
 
 }  // namespace
 
-void launch_staged(const Problem& p, const Choice& choice, const Partials& partials,
+void launch_staged(const Problem& p, const Choice& choice, const Gpu& gpu, const Partials& partials,
                    Fallback fallback, cudaStream_t stream) {
   const int64_t blocks = std::max(partials.chunks, ceil_div(p.rows, kMaxRowsPerBlock));
   Shape shape{};
@@ -288,27 +320,20 @@ void launch_staged(const Problem& p, const Choice& choice, const Partials& parti
   shape.rows_per_block = static_cast<int>(ceil_div(p.rows, blocks));
   shape.b_row_bytes = static_cast<int>(p.b.row_stride * element_bytes(p.dtype));
   shape.out_row_bytes = static_cast<int>(p.out_row_stride * element_bytes(p.dtype));
+  shape.resident_blocks = gpu.multiprocessors * kStagedBlocks;
+  shape.flags = choice.flags;
   shape.aligned = p.has_aligned_entries();
   const dim3 grid(blocks, ceil_div(shape.panels, choice.passes), p.batch);
 
   dispatch_total(p.dtype, choice.vector, p.reduce,
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-    const auto go = [&]<bool kPlain, int kInFlight, int kBlocks, bool kBranch>() {
-      using Work = Block<T, N, Op, kPlain, kInFlight, kBranch>;
-      auto kernel = staged_kernel<Work, T, kBlocks>;
-      launch("the staged kernel", kernel, {grid, kThreads, Work::dynamic_bytes(shape), choice.flags >> 8}, stream, p, shape, partials, fallback);
+    const auto start = [&]<typename Work>(Type<Work>) {
+      launch("the staged kernel", staged_kernel<Work, T>, {grid, kThreads, Work::dynamic_bytes(shape)}, stream, p, shape, partials, fallback);
     };
     if constexpr (std::is_same_v<Op, Sum>) {
-      if (p.stores_plainly) {
-        switch (choice.flags & 3) {
-          case 0: return go.template operator()<true, 8, 4, false>();
-          case 1: return go.template operator()<true, 8, 4, true>();
-          case 2: return go.template operator()<true, 4, 5, false>();
-          case 3: return go.template operator()<true, 4, 5, true>();
-        }
-      }
+      if (p.stores_plainly) return start(Type<Block<T, N, Op, true>>{});
     }
-    go.template operator()<false, 4, 4, true>();
+    start(Type<Block<T, N, Op, false>>{});
   });
 }
 

@@ -22,186 +22,226 @@ constexpr int kTile = kWarp * kPerLane;
 struct Shape {
   int chunk;
   int b_row_bytes;
-  bool aligned;  // the columns and values of every item start on 16 bytes
+  int out_row_bytes;
+  int pointer_bytes;
+  bool aligned;  // Problem::has_aligned_entries
+  int flags;
 };
 
-// A row's entries, counted from the start of the warp's first tile and clamped to near its chunk.
+// A range of entries, counted from the start of the warp's first tile.
 struct Local {
   int begin;
   int end;
+};
+
+// The rows that end in a warp's chunk, counted from the first. Their pointers are valid and close
+// to the chunk, so the low words are enough.
+struct Rows {
+  const char* pointers;
+  uint32_t origin;  // the low word of where the first tile starts
+  int count;
+  int first_entry;
+
+  // The entries of this lane's row among the 32 from `first`. A lane past the last row gets one
+  // that never ends. Only the first row can begin before the chunk; that part is cut off.
+  __device__ Local window(const Shape& shape, int first) const {
+    const int own = first + threadIdx.x % kWarp;
+    const int bytes = pinned(shape.pointer_bytes);
+    Local span{first_entry, INT32_MAX};
+    if (own < count) {
+      if (own > 0) span.begin = load_global<uint32_t>(offset(pointers, own, bytes)) - origin;
+      span.end = load_global<uint32_t>(offset(pointers, own + 1, bytes)) - origin;
+    }
+    return span;
+  }
+
+  // Calls `body` on each row from `first` that ends by `limit`, and returns the next row.
+  template <typename Body>
+  __device__ int for_each_ending_by(const Shape& shape, int limit, int first, Local span,
+                                    Body&& body) const {
+#pragma unroll 1
+    for (;; span = window(shape, first)) {
+      const bool ends = span.end <= limit;
+      const int ended = __popc(__ballot_sync(kAllLanes, ends));
+      if (ends) body(first + static_cast<int>(threadIdx.x % kWarp), span);
+      first += ended;
+      if (ended < kWarp) return first;
+    }
+  }
+};
+
+// A warp's shared memory, in which the lanes that hold entries hand totals to those that hold rows.
+template <typename Sums>
+struct Exchange {
+  Pack<Sums, kPerLane> running[kWarp];  // each lane's totals since the last row end in that lane
+  Sums carried[kWarp];                  // what came before each lane, since the last row end
+  uint2 ends[kWarp];                    // a byte for each entry: 1 where it ends its row
+
+  __device__ void mark_end(Local span, int tile) {
+    const unsigned last = span.end - 1u - tile;
+    if (last < kTile && span.begin != span.end) reinterpret_cast<uint8_t*>(ends)[last] = 1;
+  }
+
+  // Takes the total of the row that is open before the tile, and returns the one after it.
+  __device__ Sums scan(Pack<Sums, kPerLane>& products, Sums before) {
+    const int lane = threadIdx.x % kWarp;
+    const uint2 own = ends[lane];
+    ends[lane] = {};
+    const auto ends_row = [&](int i) { return ((i < 4 ? own.x : own.y) & 1u << i % 4 * 8) != 0; };
+#pragma unroll
+    for (int i = 1; i < kPerLane; ++i) {
+      if (!ends_row(i - 1)) products.at[i].combine(products.at[i - 1]);
+    }
+    running[lane] = products;
+
+    const bool any_end = (own.x | own.y) != 0;
+    Sums open = ends_row(kPerLane - 1) ? Sums::identity() : products.at[kPerLane - 1];
+    if (lane == 0 && !any_end) open.combine(before);
+    const unsigned enders = __ballot_sync(kAllLanes, any_end) | 1;
+    const int reach = __clz(enders << (kWarp - 1 - lane));  // lanes back to the last row end
+#pragma unroll
+    for (int step = 1; step < kWarp; step *= 2) {
+      const Sums earlier = open.from_below(step);
+      if (step <= reach) open.combine(earlier);
+    }
+    const Sums previous = open.from_below(1);
+    carried[lane] = lane == 0 ? before : previous;
+    return open.from_lane(kWarp - 1);
+  }
+
+  // For a row that has entries in this tile, and ends in it.
+  __device__ Sums total_of(Local span, int tile) const {
+    const unsigned last = (span.end - 1u - tile) % kTile;
+    Sums sums = reinterpret_cast<const Sums*>(running)[last];
+    if (span.begin < tile + static_cast<int>(last / kPerLane * kPerLane)) {
+      sums.combine(carried[last / kPerLane]);
+    }
+    return sums;
+  }
 };
 
 template <typename T, typename Op>
 struct Warp {
   using Sums = Total<T, 1, Op>;
 
-  struct Shared {
-    Pack<Sums, kPerLane> running[kWarp];  // each lane's totals since the last row end in that lane
-    Sums carried[kWarp];                  // what came before each lane, since the last row end
-    Pack<uint8_t, kPerLane> ends[kWarp];  // 1 where an entry ends its row
-  };
-
   const Problem& p;
   const Shape& shape;
-  Shared& shared;
+  const Partials& partials;
   Matrix<T> a;
-  int lane;
-  int64_t origin;  // where the first tile starts
-  Local entries;   // this warp's
-  int row;         // the first that is not finished
-  int end_row;
 
-  __device__ Local local(Span span) const {
-    const auto near = [&](int64_t position) {
-      return static_cast<int>(max(min(position - origin, int64_t{1} << 30), int64_t{-1}));
-    };
-    return {near(span.begin), near(span.end)};
-  }
-
-  // The span of this lane's row among the 32 from `first`. Lanes past the last get one that never
-  // ends.
-  __device__ Local window(int first, Span fetched) {
-    return lane < end_row - first ? local(a.span(first + lane, fetched)) : Local{0, INT32_MAX};
-  }
-
-  __device__ Span fetch_window(int first) const {
-    return lane < end_row - first ? a.fetch_span(first + lane) : Span{};
-  }
-
-  // Calls `body` on each row that ends by `limit`, a row to a lane, and returns the next row.
-  template <typename Body>
-  __device__ int for_rows_ending_by(int limit, Local span, Body&& body) {
-    for (int first = row;; span = window(first, fetch_window(first))) {
-      const int count = __clz(__brev(~__ballot_sync(kAllLanes, span.end <= limit)));
-      if (lane < count) body(first + lane, span);
-      first += count;
-      if (count < kWarp) return first;
-    }
+  __device__ static int64_t chunk() {
+    return int64_t{blockIdx.x} * kWarps + fresh_thread_index() / kWarp;
   }
 
   // The products of this lane's entries; those outside the chunk count as absent.
-  __device__ void multiply(int tile, const char* b, Pack<Sums, kPerLane>& products) {
-    const int first = tile + lane * kPerLane;
+  template <typename Index>
+  __device__ Pack<Sums, kPerLane> multiply(Cursor<T, Index> cursor, const char* b, Local entries,
+                                           int tile) {
+    const int first = tile + threadIdx.x % kWarp * kPerLane;
+    const bool whole = entries.begin <= tile && tile + kTile <= entries.end;
+    Fetched<T, Index> fetched[kPerLane];
+    if (shape.aligned && first + kPerLane <= entries.end) {
+      cursor.fetch_aligned(fetched);
+    } else {
+      cursor.fetch(fetched, 1, entries.end - first);
+    }
+    if (shape.flags & 1 && first + kTile < entries.end) (cursor + kTile).prefetch();
     const int b_row_bytes = pinned(shape.b_row_bytes);
-    Accumulator<T> weights[kPerLane];
-    T gathered[kPerLane];
-    a.with_index_type([&]<typename Index>(Type<Index>) {
-      typename Matrix<T>::template Fetched<Index> fetched[kPerLane];
-      a.fetch_adjacent(fetched, origin + first, first < entries.end ? p.nnz : 0, shape.aligned);
+    Pack<Sums, kPerLane> products;
 #pragma unroll
-      for (int i = 0; i < kPerLane; ++i) {
-        const auto entry = a.entry(fetched[i]);
-        weights[i] = entry.weight;
-        gathered[i] = load_global<T>(offset(b, static_cast<uint32_t>(entry.column), b_row_bytes));
-      }
-    });
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) products.at[i] = {weights[i] * widen(gathered[i])};
-    if (first >= entries.begin && first + kPerLane <= entries.end) return;
+    for (int i = 0; i < kPerLane; ++i) {
+      const auto entry = a.template entry<Op>(fetched[i]);
+      const T x = load_global<T>(offset(b, static_cast<uint32_t>(entry.column), b_row_bytes));
+      products.at[i] = {entry.weight * widen(x)};
+    }
+    if (whole) return products;
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
       if (first + i < entries.begin || first + i >= entries.end) products.at[i] = Sums::identity();
     }
+    return products;
   }
 
-  // Fills `running` and `carried`, and returns the total of the row that is open after the tile.
-  __device__ Sums scan(Pack<Sums, kPerLane>& products, Sums before) {
-    const uint64_t ends = same_bits<uint64_t>(shared.ends[lane]);
-    shared.ends[lane] = {};
-#pragma unroll
-    for (int i = 1; i < kPerLane; ++i) {
-      if (!(ends >> 8 * (i - 1) & 1)) products.at[i].combine(products.at[i - 1]);
-    }
-    shared.running[lane] = products;
+  template <typename Index>
+  __device__ void walk(Cursor<T, Index> cursor, Local entries, Rows rows, int first_row,
+                       bool has_head, Exchange<Sums>& exchange) {
+    cursor = {pinned(cursor.columns), pinned(cursor.values)};
+    const char* b = pinned(reinterpret_cast<const char*>(
+        static_cast<const T*>(p.b.data) + blockIdx.z * p.b.batch_stride + blockIdx.y * p.b.col_stride));
+    char* plain_out = pinned(reinterpret_cast<char*>(
+        Epilogue<T, 1>(p, blockIdx.z, blockIdx.y).first_row() + first_row * p.out_row_stride));
+    const int head_row = pinned(has_head ? 0 : -1);
 
-    Sums open = ends >> 8 * (kPerLane - 1) ? Sums::identity() : products.at[kPerLane - 1];
-    if (lane == 0 && ends == 0) open.combine(before);
-    const unsigned enders = __ballot_sync(kAllLanes, ends != 0) | 1;
-    const int reach = __clz(enders << (kWarp - 1 - lane));  // lanes back to the last row end
-#pragma unroll
-    for (int step = 1; step < kWarp; step *= 2) {
-      const Sums earlier = open.from_lane(lane - step);
-      if (step <= reach) open.combine(earlier);
-    }
-    const Sums previous = open.from_lane(lane - 1);
-    shared.carried[lane] = lane == 0 ? before : previous;
-    return open.from_lane(kWarp - 1);
-  }
-
-  // The total of a row that ends in this tile, or else just where the chunk begins.
-  __device__ Sums total_of(Local span, int tile) const {
-    const int last = span.end - 1 - tile;
-    if (span.end <= entries.begin || last < 0 || last >= kTile) return Sums::identity();
-    Sums sums = shared.running[last / kPerLane].at[last % kPerLane];
-    if (span.begin - tile < (last & -kPerLane)) sums.combine(shared.carried[last / kPerLane]);
-    return sums;
-  }
-
-  __device__ void run(const Partials& partials, int64_t chunk) {
-    const int64_t ends[] = {chunk * shape.chunk, min((chunk + 1) * shape.chunk, p.nnz + p.rows)};
-    int rows[2];
-    a.rows_on_work_line(ends, rows);
-    row = rows[0];
-    end_row = rows[1];
-    // The clamps matter only for row pointers that `window` will report.
-    const int64_t first = max(min(ends[0] - row, p.nnz), int64_t{0});
-    origin = first & -kPerLane;
-    entries = local({first, max(min(min(ends[1] - end_row, p.nnz), first + shape.chunk), first)});
-
-    if (lane == 0 && blockIdx.y == 0) {
-      const int64_t began = max(a.pointer(row), int64_t{0});
-      partials.split_rows[blockIdx.z * partials.chunks + chunk] =
-          row < end_row && began < first ? SplitRow{row, began + row} : SplitRow{-1, 0};
-    }
-
-    const char* b = reinterpret_cast<const char*>(
-        static_cast<const T*>(p.b.data) + blockIdx.z * p.b.batch_stride + blockIdx.y * p.b.col_stride);
-    shared.ends[lane] = {};
-    __syncwarp();
     Sums open = Sums::identity();
 #pragma unroll 1
-    for (int tile = 0; tile == 0 || tile < entries.end; tile += kTile) {
-      const int limit = tile + kTile < entries.end ? tile + kTile : INT32_MAX - 1;
-      const Span fetched = fetch_window(row);
+    for (int tile = 0, row = 0; tile == 0 || tile < entries.end; tile += kTile) {
       auto products = Pack<Sums, kPerLane>::filled(Sums::identity());
-      if (p.nnz > 0) multiply(tile, b, products);
+      if (entries.end > 0) products = multiply(cursor, b, entries, tile);
+      cursor = cursor + kTile;
 
-      const Local span = window(row, fetched);
-      for_rows_ending_by(limit, span, [&](int, Local ended) {
-        const int last = ended.end - 1 - tile;
-        if (ended.begin >= ended.end || last < 0 || last >= kTile) return;
-        shared.ends[last / kPerLane].at[last % kPerLane] = 1;
-      });
+      const Local span = rows.window(shape, row);
+      rows.for_each_ending_by(shape, tile + kTile, row, span,
+                              [&](int, Local ended) { exchange.mark_end(ended, tile); });
       __syncwarp();
-      open = scan(products, open);
+      open = exchange.scan(products, open);
       __syncwarp();
-      row = for_rows_ending_by(limit, span, [&](int ended_row, Local ended) {
-        const Sums sums = ended.begin == ended.end ? Sums::zero() : total_of(ended, tile);
-        if (ended.begin < entries.begin) {
-          partials.head<Sums>(blockIdx.z, chunk)[blockIdx.y] = sums;
+      row = rows.for_each_ending_by(shape, tile + kTile, row, span, [&](int index, Local ended) {
+        const int length = ended.end - ended.begin;
+        const Sums sums = length == 0 ? Sums::zero() : exchange.total_of(ended, tile);
+        if (index == head_row) {
+          partials.head<Sums>(blockIdx.z, chunk())[blockIdx.y] = length == 0 ? Sums::identity() : sums;
+        } else if (p.stores_plainly) {
+          store_streaming(offset(plain_out, index, pinned(shape.out_row_bytes)), sums.rounded());
         } else {
-          Epilogue<T, 1>(p, blockIdx.z, blockIdx.y).store(ended_row, sums);
+          Epilogue<T, 1>(p, blockIdx.z, pinned(static_cast<int>(blockIdx.y))).store(first_row + index, sums, length);
         }
       });
       __syncwarp();
     }
-    if (lane == 0) partials.tail<Sums>(blockIdx.z, chunk)[blockIdx.y] = open;
+    if (threadIdx.x % kWarp == 0) partials.tail<Sums>(blockIdx.z, chunk())[blockIdx.y] = open;
+  }
+
+  __device__ void run(Exchange<Sums>& exchange) {
+    const int lane = threadIdx.x % kWarp;
+    const int64_t places[] = {chunk() * shape.chunk, min((chunk() + 1) * shape.chunk, p.nnz + p.rows)};
+    int end_rows[2];
+    a.rows_on_work_line(places, end_rows);
+    const int first_row = end_rows[0];
+    // The clamps matter only for row pointers that some warp will report.
+    const int64_t first = max(min(places[0] - first_row, p.nnz), int64_t{0});
+    const int64_t end = max(min(min(places[1] - end_rows[1], p.nnz), first + shape.chunk), first);
+    const int64_t origin = first & -kPerLane;
+    const Local entries{pinned(static_cast<int>(first - origin)), pinned(static_cast<int>(end - origin))};
+    const Rows rows{pinned(a.pointer_address(first_row)), static_cast<uint32_t>(pinned(static_cast<int>(origin))),
+                    end_rows[1] - first_row, entries.begin};
+
+    const int64_t began = max(a.pointer(first_row), int64_t{0});
+#pragma unroll 2
+    for (int i = lane; i < rows.count; i += kWarp) a.span(first_row + i);
+    const bool has_head = rows.count > 0 && began < first;
+    if (lane == 0 && blockIdx.y == 0) {
+      partials.split_rows[blockIdx.z * partials.chunks + chunk()] =
+          has_head ? SplitRow{first_row, began + first_row} : SplitRow{-1, 0};
+    }
+    exchange.ends[lane] = {};
+    __syncwarp();
+    if (!__any_sync(kAllLanes, a.has_fault())) {
+      a.with_cursor(origin + lane * kPerLane,
+                    [&](auto cursor) { walk(cursor, entries, rows, first_row, has_head, exchange); });
+    }
     a.report();
   }
 };
 
-template <typename T, typename Op, int kBlocks>
-__global__ void __launch_bounds__(kWarps* kWarp, kBlocks)
+template <typename T, typename Op>
+__global__ void __launch_bounds__(kWarps* kWarp, kStreamWarps / kWarps)
     stream_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape,
                   const __grid_constant__ Partials partials) {
-  __shared__ typename Warp<T, Op>::Shared shared[kWarps];
+  __shared__ Exchange<Total<T, 1, Op>> exchanges[kWarps];
   await_previous_kernel();
   admit_next_kernel();
-  const int warp = threadIdx.x / kWarp;
-  const int64_t chunk = int64_t{blockIdx.x} * kWarps + warp;
-  if (chunk >= partials.chunks) return;
-  Warp<T, Op>{p, shape, shared[warp], Matrix<T>(p, blockIdx.z), static_cast<int>(threadIdx.x % kWarp)}
-      .run(partials, chunk);
+  if (Warp<T, Op>::chunk() >= partials.chunks) return;
+  Warp<T, Op>{p, shape, partials, Matrix<T>(p, blockIdx.z)}.run(*pinned_shared(exchanges + threadIdx.x / kWarp));
 }
 
 }  // namespace
@@ -209,12 +249,10 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocks)
 void launch_stream(const Problem& p, const Choice& choice, const Partials& partials,
                    cudaStream_t stream) {
   const Shape shape{static_cast<int>(choice.chunk),
-                    static_cast<int>(p.b.row_stride * element_bytes(p.dtype)), p.has_aligned_entries()};
+                    static_cast<int>(p.b.row_stride * element_bytes(p.dtype)), static_cast<int>(p.out_row_stride * element_bytes(p.dtype)), p.crow.is_int64 ? 8 : 4, p.has_aligned_entries(), choice.flags};
   const dim3 grid(ceil_div(partials.chunks, kWarps), p.width, p.batch);
   dispatch_total(p.dtype, 1, p.reduce, [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-    auto kernel = stream_kernel<T, Op, 8>;
-    if constexpr (std::is_same_v<Op, Sum>) if (choice.flags & 1) kernel = stream_kernel<T, Op, 7>;
-    launch("the stream kernel", kernel, {grid, kWarps * kWarp, 0, choice.flags >> 8}, stream, p, shape, partials);
+    launch("the stream kernel", stream_kernel<T, Op>, {grid, kWarps * kWarp}, stream, p, shape, partials);
   });
 }
 

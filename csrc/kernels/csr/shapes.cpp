@@ -1,0 +1,208 @@
+#include "kernels/csr/shapes.h"
+
+#include <cmath>
+#include <limits>
+#include <stdexcept>
+
+#include "kernels/csr/scratch.h"
+
+namespace spmm::csr {
+namespace {
+
+constexpr int kWarp = 32;
+constexpr int64_t kInt32Limit = (int64_t{1} << 31) - 4096;  // with room to round up
+
+void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+int64_t setting(const Overrides& overrides, Setting which, int64_t own, int64_t least, int64_t most) {
+  const int64_t value = overrides.get(which, own);
+  require(least <= value && value <= most, "a setting is out of range");
+  return value;
+}
+
+int power_of_two(const Overrides& overrides, Setting which, int own, int least, int most) {
+  const int64_t value = setting(overrides, which, own, least, most);
+  require(value == power_of_two_up_to(value, most), "a count of lanes must be a power of two");
+  return static_cast<int>(value);
+}
+
+double real(int64_t count) { return static_cast<double>(count); }
+
+// Copying b costs about four gathers of each of its rows, and saves most where its columns are not
+// adjacent: there every element gathered in place costs a whole sector.
+bool repack_pays(const Problem& p) {
+  if (p.width < 3 || p.nnz * p.width < 1'000'000) return false;
+  return p.nnz >= (p.b.col_stride == 1 ? 64 : 1) * p.inner;
+}
+
+void choose_access(const Problem& p, const Overrides& overrides, Choice& choice) {
+  const bool in_vectors = has_vector_rows(p.b, p.width, p.dtype);
+  const bool is_panel = choice.kernel == Kernel::kPanel;
+  const bool needed = (is_panel && !in_vectors) ||
+                      ((is_panel || choice.kernel == Kernel::kStaged) && !has_32_bit_row_stride(p));
+  const bool wanted = overrides.get(Setting::kRepack, !in_vectors && repack_pays(p) ? 1 : 0) != 0;
+  choice.repack = p.inner > 0 && (needed || wanted);
+  choice.vector = in_vectors || choice.repack ? vector_elements(p.dtype) : 1;
+}
+
+// Narrow panels keep more rows of b in L1, which pays where long rows reuse them. Wide ones spend
+// fewer instructions on each column, which pays where b fits anyway or rows are short.
+int staged_lanes(const Problem& p, int vector) {
+  if (vector == 1 || p.inner <= 2560) return kWarp;
+  return p.mean_row() >= 24 ? 8 : 16;
+}
+
+// Blocks run in waves, and a last wave that is nearly empty still costs half of a full one.
+double staged_cost(const Problem& p, const Gpu& gpu, const Choice& choice, int64_t panels) {
+  constexpr double kStaging = 40;  // in entries walked by a group, as is the next
+  constexpr double kFinishing = 4;
+  const int64_t blocks = ceil_div(p.nnz, choice.chunk) * ceil_div(panels, choice.passes) * p.batch;
+  const double waves = real(blocks) / (gpu.multiprocessors * kStagedBlocks);
+  const double run = real(choice.chunk * choice.across) / kThreads;
+  return (waves + std::ceil(waves)) / 2 * (kStaging + choice.passes * (run + kFinishing));
+}
+
+void shape_staged(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
+  const int64_t vectors = ceil_div(p.width, choice.vector);
+  const int lanes = power_of_two_up_to(vectors, staged_lanes(p, choice.vector));
+  choice.across = power_of_two(overrides, Setting::kAcross, lanes, 1, kWarp);
+  const int64_t panels = ceil_div(vectors, choice.across);
+
+  // Every group walks a multiple of eight entries. Larger chunks would need over 48 KiB on chip.
+  const int64_t step = std::max(kThreads, kThreads / choice.across * 8);
+  const int64_t most = choice.across == kWarp ? 1536 : 2048;
+  // In a long launch, giving that room to L1 pays: 12% to 20% on a stencil.
+  const bool is_long = p.nnz > 4 * most * gpu.multiprocessors * kStagedBlocks && choice.across >= 8;
+
+  Choice trial = choice;
+  double least_cost = std::numeric_limits<double>::infinity();
+  for (trial.passes = 1; trial.passes <= std::min<int64_t>(panels, 4); trial.passes *= 2) {
+    for (trial.chunk = step; trial.chunk <= (is_long ? 1536 : most); trial.chunk += step) {
+      const double cost = staged_cost(p, gpu, trial, panels);
+      if (cost >= least_cost) continue;
+      least_cost = cost;
+      choice = trial;
+    }
+  }
+  // As a fallback it mostly has nothing to do, and few blocks are quickest at that.
+  if (choice.kernel == Kernel::kPanel) choice.passes *= 2;
+  choice.chunk = round_up(setting(overrides, Setting::kChunk, choice.chunk, 1, most), step);
+  choice.passes = static_cast<int>(setting(overrides, Setting::kPasses, choice.passes, 1, 1 << 16));
+}
+
+// Whole waves of warps, each with enough work to pay for its search.
+void shape_stream(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
+  require(has_32_bit_row_stride(p), "it needs the rows of b to lie under 2 GiB apart");
+  const double per_warp =
+      real(p.nnz + p.rows) * real(p.batch * p.width) / (gpu.multiprocessors * kStreamWarps);
+  const auto chunk = static_cast<int64_t>(std::ceil(per_warp / std::ceil(per_warp / 8192)));
+  choice.chunk = setting(overrides, Setting::kChunk, std::max<int64_t>(chunk, 248), 1, 1 << 20);
+}
+
+void shape_rows(const Problem& p, const Overrides& overrides, Choice& choice) {
+  const int most = choice.kernel == Kernel::kVector ? kWarp / 2 : kWarp;
+  const int lanes = power_of_two_up_to(ceil_div(p.width, choice.vector), choice.vector == 1 ? most : 8);
+  choice.across = power_of_two(overrides, Setting::kAcross, lanes, 1, most);
+  if (choice.kernel == Kernel::kBlock) choice.along = kThreads / choice.across;
+  if (choice.kernel == Kernel::kVector) {
+    // A small product has lanes to spare, and ends when its longest row does.
+    const double wanted = p.mean_row() / (p.rows * choice.across <= 32'768 ? 1 : 4);
+    const int groups = kWarp / choice.across;
+    const int along = power_of_two_up_to(std::max<int64_t>(std::llround(wanted), 2), groups);
+    choice.along = power_of_two(overrides, Setting::kAlong, along, 1, groups);
+  }
+  // Without repeats no row is longer than K. Where that is short, one launch is enough.
+  const int64_t chunk = std::max(kThreads / choice.across * 32, 1024);
+  const bool shares_rows = std::min(p.nnz, p.inner) > 4 * chunk || p.nnz > 4 * chunk * p.rows;
+  choice.chunk = setting(overrides, Setting::kChunk, shares_rows ? chunk : 0, 0, 1 << 30);
+  const int64_t blocks = ceil_div(p.rows, kThreads / (choice.across * choice.along));
+  require(blocks + p.nnz / std::max(choice.chunk, chunk) < kInt32Limit, "a has too many rows for it");
+}
+
+int64_t panel_phases(const Problem& p, const Gpu& gpu) {
+  return ceil_div(std::max<int64_t>(p.inner, 1), gpu.shared_bytes / (kPanelBuffers * kPanelBytes));
+}
+
+int64_t panel_tiles(const Problem& p, int threads) {
+  const int64_t panels = ceil_div(p.width * element_bytes(p.dtype), kPanelBytes);
+  return ceil_div(p.rows, threads) * panels * (p.shares_a() ? p.batch : 1);
+}
+
+// The steps that a slice of rows with random columns takes.
+double panel_steps(const Problem& p, const Gpu& gpu) {
+  return p.mean_row() + 1.5 * std::sqrt(p.mean_row()) + 0.3 * real(panel_phases(p, gpu));
+}
+
+// In clocks. Fewer than 1024 threads do not keep shared memory busy.
+double panel_cost(const Problem& p, const Gpu& gpu, int threads) {
+  const double idle = std::sqrt(real(max_panel_threads(element_bytes(p.dtype))) / threads);
+  const double per_step = (element_bytes(p.dtype) == 2 ? 1.7 : 1.05) * (1 + idle) / 2;
+  const double rows = real(std::min<int64_t>(threads, p.rows));
+  const double tile = rows * (per_step * panel_steps(p, gpu) + 6) + 3.5 * real(p.inner);
+  const double packing = 18'000 + 6 * real(p.nnz) / gpu.multiprocessors;
+  return packing + tile * real(ceil_div(panel_tiles(p, threads), gpu.multiprocessors));
+}
+
+int best_panel_threads(const Problem& p, const Gpu& gpu) {
+  const int most = max_panel_threads(element_bytes(p.dtype));
+  return panel_cost(p, gpu, most / 2) < panel_cost(p, gpu, most) ? most / 2 : most;
+}
+
+void shape_panel(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
+  PanelShape& panel = choice.panel;
+  require(panel_phases(p, gpu) <= kMaxPanelPhases, "b has too many rows for it");
+  panel.phases = static_cast<int>(panel_phases(p, gpu));
+  panel.phase_rows = static_cast<int>(ceil_div(std::max<int64_t>(p.inner, 1), panel.phases));
+  panel.threads = power_of_two(overrides, Setting::kThreads, best_panel_threads(p, gpu), kWarp,
+                               max_panel_threads(element_bytes(p.dtype)));
+  require(panel_tiles(p, panel.threads) < kInt32Limit, "the result is too large for it");
+  // Past twice the expected steps, the staged kernel is faster. The limit keeps sums in 32 bits.
+  constexpr int64_t kLimit = 1 << 23;
+  const int64_t wanted = std::min<int64_t>(std::llround(2 * panel_steps(p, gpu)) + 8, kLimit);
+  const int64_t capacity = std::clamp<int64_t>(affordable_panel_capacity(p, panel.phases), 0, wanted);
+  panel.capacity = setting(overrides, Setting::kCapacity, capacity, 0, kLimit);
+}
+
+}  // namespace
+
+bool fits_32_bits(const Problem& p) {
+  return p.rows < kInt32Limit && p.inner < kInt32Limit &&
+         p.width * element_bytes(p.dtype) < kInt32Limit;
+}
+
+bool has_32_bit_row_stride(const Problem& p) {
+  return p.b.row_stride * element_bytes(p.dtype) < kInt32Limit;
+}
+
+bool panel_pays(const Problem& p, const Gpu& gpu) {
+  const int64_t phases = panel_phases(p, gpu);
+  if (p.width * element_bytes(p.dtype) < kPanelBytes || phases > kMaxPanelPhases) return false;
+  if (!has_vector_rows(p.b, p.width, p.dtype) && !repack_pays(p)) return false;
+  if (real(affordable_panel_capacity(p, static_cast<int>(phases))) < 1.5 * panel_steps(p, gpu)) {
+    return false;
+  }
+  // The staged kernel, in clocks for each entry and 128 bytes: more once a panel outgrows L1.
+  const double missing = std::max(0.0, 1 - 0.5 * gpu.shared_bytes / real(p.inner * kPanelBytes));
+  const double per_entry = (element_bytes(p.dtype) == 2 ? 3.1 : 2.1) + 0.8 * missing;
+  const double panels = real(panel_tiles(p, 1)) / real(p.rows);
+  const double staged = 20'000 + panels * (per_entry * real(p.nnz) + 12 * real(p.rows)) / gpu.multiprocessors;
+  // The margin covers rows less even than random ones.
+  return 1.12 * panel_cost(p, gpu, best_panel_threads(p, gpu)) < staged;
+}
+
+void shape_launch(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
+  const Kernel kernel = choice.kernel;
+  if (kernel == Kernel::kThread || kernel == Kernel::kVector || kernel == Kernel::kBlock) {
+    choose_access(p, overrides, choice);
+    return shape_rows(p, overrides, choice);
+  }
+  require(fits_32_bits(p), "it needs fewer than 2^31 rows in a and b, and rows of b under 2 GiB");
+  if (kernel == Kernel::kStream) return shape_stream(p, gpu, overrides, choice);
+  choose_access(p, overrides, choice);
+  if (kernel == Kernel::kPanel) shape_panel(p, gpu, overrides, choice);
+  shape_staged(p, gpu, overrides, choice);
+}
+
+}  // namespace spmm::csr
