@@ -23,6 +23,7 @@ PATTERNS = {
     "rows of one": ([1] * 2500, 90),
     "short rows": (_random.integers(0, 6, 1500), 300),
     "even rows": (_random.integers(30, 45, 1100), 2000),
+    "band": ([27] * 400 + [18, 0] + [26] * 300, 700),
     "power law": (np.minimum(_random.zipf(1.6, 700) - 1, 3000), 5000),
     "one long row": ([1] * 300 + [40_000] + [1] * 300, 30_000),
     "long rows side by side": ([9000, 17_000, 3, 0, 8500], 20_000),
@@ -52,7 +53,7 @@ def test_widths(backend, width):
 
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
-@pytest.mark.parametrize(("pattern", "width"), [("short rows", 72), ("power law", 3)])
+@pytest.mark.parametrize(("pattern", "width"), [("short rows", 72), ("band", 32), ("power law", 3)])
 def test_dtypes_and_reductions(backend, dtype, reduce, pattern, width):
     _check(backend, pattern, width, dtype, reduce)
 
@@ -98,6 +99,7 @@ SHAPES = [
     [
         ("power law", 200, "sum", torch.float32),
         ("power law", 37, "amax", torch.float16),
+        ("band", 72, "mean", torch.float32),
         ("one long row", 24, "mean", torch.float64),
         ("rows that end with chunks", 136, "sum", torch.bfloat16),
     ],

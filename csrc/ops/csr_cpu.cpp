@@ -18,7 +18,8 @@ Tensor multiply(const CsrArguments& arguments, KernelName name) {
   if (name) {
     forced = parse_name<cpu::Kernel>(arguments.op, "kernel, on the CPU,", *name, cpu::kKernelNames);
   }
-  const cpu::Kernel kernel = choose_or_raise(arguments.op, name, [&] { return cpu::choose(forced); });
+  const cpu::Kernel kernel =
+      choose_or_raise(arguments.op, name, [&] { return cpu::choose(forced); });
   const auto fault = cpu::find_index_fault(call.problem());
   TORCH_CHECK(!fault, arguments.op, ": a is not a valid CSR matrix: ", *fault);
   Tensor out = call.write_to(arguments.b.new_empty(call.output_shape()));

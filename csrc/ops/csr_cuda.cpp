@@ -18,7 +18,8 @@ csr::Kernel parse_kernel(std::string_view name) {
 
 // Not through the dispatcher, whose cost shows in a small call.
 Tensor make_output(CsrCall& call, const Tensor& b) {
-  return call.write_to(at::detail::empty_cuda(call.output_shape(), b.scalar_type(), b.device(), std::nullopt));
+  return call.write_to(
+      at::detail::empty_cuda(call.output_shape(), b.scalar_type(), b.device(), std::nullopt));
 }
 
 void validate_if_asked(const CsrArguments& arguments, const CsrCall& call) {
@@ -55,7 +56,8 @@ Tensor multiply(const CsrArguments& arguments, KernelName name, csr::Overrides o
   if (name) overrides.kernel = parse_kernel(*name);
   if (overrides.kernel == csr::Kernel::kCusparse) {
     TORCH_CHECK(call.problem().reduce == Reduce::kSum && arguments.input == nullptr, arguments.op,
-                ": expected reduce to be sum for kernel 'cusparse', but got '", arguments.reduce, "'");
+                ": expected reduce to be sum for kernel 'cusparse', but got '", arguments.reduce,
+                "'");
     return multiply_with_cusparse(arguments);
   }
 

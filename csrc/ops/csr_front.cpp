@@ -40,8 +40,8 @@ Arrays unpack(const char* op, const Tensor& a, const Tensor& b) {
 
   TORCH_CHECK(arrays.values.dim() == arrays.col.dim(), op,
               ": expected a to hold scalars, but got a hybrid tensor of shape ", a.sym_sizes());
-  TORCH_CHECK(arrays.crow.dim() == a.dim() - 1 && arrays.crow.sym_size(-1) == a.sym_size(-2) + 1, op,
-              ": expected a of shape ", a.sym_sizes(), " to have ", a.sym_size(-2) + 1,
+  TORCH_CHECK(arrays.crow.dim() == a.dim() - 1 && arrays.crow.sym_size(-1) == a.sym_size(-2) + 1,
+              op, ": expected a of shape ", a.sym_sizes(), " to have ", a.sym_size(-2) + 1,
               " row pointers for each matrix, but got ", arrays.crow.sym_sizes());
   TORCH_CHECK(b.dim() > 0 && b.sym_size(b.dim() == 1 ? 0 : -2) == a.sym_size(-1), op,
               ": expected b to have ", a.sym_size(-1), " rows to match a of shape ", a.sym_sizes(),

@@ -37,7 +37,8 @@ struct RaisingBackward : torch::autograd::Function<RaisingBackward> {
                                    .typed<decltype(no_backward)>();
     variable_list results;
     for (int64_t i = 0; i < context->saved_data["inputs"].toInt(); ++i) {
-      results.push_back(refuse.call(grads[0], context->saved_data[std::to_string(i)].toSymIntVector(),
+      results.push_back(refuse.call(grads[0],
+                                    context->saved_data[std::to_string(i)].toSymIntVector(),
                                     context->saved_data["op"].toStringView()));
     }
     results.resize(results.size() + 2);  // for `op` and `compute`

@@ -37,6 +37,18 @@ struct Max {
   }
 };
 
+// Every lane of the warp must call this.
+__device__ inline int warp_max(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(kAllLanes, value);
+#else
+  for (int other = 1; other < kWarp; other *= 2) {
+    value = max(value, __shfl_xor_sync(kAllLanes, value, other));
+  }
+  return value;
+#endif
+}
+
 // One thread's running result for N adjacent columns.
 template <typename T, int N, typename Op>
 struct Total {
@@ -80,7 +92,8 @@ struct Total {
   __device__ Total from_below(int distance) const {
     Total other;
 #pragma unroll
-    for (int i = 0; i < N; ++i) other.values.at[i] = __shfl_up_sync(kAllLanes, values.at[i], distance);
+    for (int i = 0; i < N; ++i)
+      other.values.at[i] = __shfl_up_sync(kAllLanes, values.at[i], distance);
     return other;
   }
 
@@ -107,7 +120,8 @@ struct Total {
   }
 };
 
-// Calls `body` with the Type of the Total for a dtype, a width (1 or a full vector) and a reduction.
+// Calls `body` with the Type of the Total for a dtype, a width (1 or a full vector) and a
+// reduction.
 template <typename Body>
 void dispatch_total(DType dtype, int vector, Reduce reduce, Body&& body) {
   dispatch_dtype(dtype, [&]<typename T>(Type<T>) {

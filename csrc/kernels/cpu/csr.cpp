@@ -192,7 +192,8 @@ Kernel choose(std::optional<Kernel> forced) {
 }
 
 void multiply(const Problem& p, Kernel kernel) {
-  const RowsFunction rows = p.col.is_int64 ? select<int64_t>(p, kernel) : select<int32_t>(p, kernel);
+  const RowsFunction rows =
+      p.col.is_int64 ? select<int64_t>(p, kernel) : select<int32_t>(p, kernel);
 
   // Row r of an item starts at crow[r] + kRowCost * r on a line of work; threads share that line.
   constexpr int64_t kRowCost = 4;

@@ -39,7 +39,8 @@ Pick pick(const Problem& p, const Gpu& gpu) {
     return {Kernel::kStream, "b is a vector, so reading a is most of the work"};
   }
   if (panel_pays(p, gpu)) {
-    return {Kernel::kPanel, "b is wide, and each of its rows is reused often enough to keep on chip"};
+    return {Kernel::kPanel,
+            "b is wide, and each of its rows is reused often enough to keep on chip"};
   }
   return {Kernel::kStaged, "equal shares of entries keep every multiprocessor busy on any rows"};
 }

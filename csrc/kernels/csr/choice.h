@@ -12,7 +12,7 @@ namespace spmm::csr {
 
 enum class Kernel : uint8_t { kThread, kVector, kBlock, kStream, kStaged, kPanel, kCusparse };
 
-constexpr std::array<std::string_view, 7> kKernelNames{"thread", "vector", "block", "stream",
+constexpr std::array<std::string_view, 7> kKernelNames{"thread", "vector", "block",   "stream",
                                                        "staged", "panel",  "cusparse"};
 
 // Threads per block of every kernel but the panel kernel.
@@ -56,9 +56,18 @@ struct Choice {
   std::string describe(const Problem& problem) const;
 };
 
-enum class Setting : uint8_t { kRepack, kAcross, kAlong, kChunk, kPasses, kThreads, kCapacity, kFlags };
+enum class Setting : uint8_t {
+  kRepack,
+  kAcross,
+  kAlong,
+  kChunk,
+  kPasses,
+  kThreads,
+  kCapacity,
+  kFlags
+};
 
-constexpr std::array<std::string_view, 8> kSettingNames{"repack", "across",  "along",   "chunk",
+constexpr std::array<std::string_view, 8> kSettingNames{"repack", "across",  "along",    "chunk",
                                                         "passes", "threads", "capacity", "flags"};
 
 // What to use instead of the rule's own choice: `kernel=`, and settings for tests and tuning.

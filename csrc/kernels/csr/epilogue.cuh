@@ -47,8 +47,9 @@ class Epilogue {
     Scalar scale = static_cast<Scalar>(p_.alpha);
     if (p_.reduce == Reduce::kMin) scale = -scale;
     if (p_.reduce == Reduce::kMean) {
-      const auto length = known_length >= 0 ? static_cast<Scalar>(known_length)
-                                            : static_cast<Scalar>(Matrix<T>(p_, item_).fetch_span(row).length());
+      const auto length = known_length >= 0
+                              ? static_cast<Scalar>(known_length)
+                              : static_cast<Scalar>(Matrix<T>(p_, item_).fetch_span(row).length());
       scale /= max(length, Scalar{1});
     }
     // Adding zero keeps an empty row at +0 under a negative scale.

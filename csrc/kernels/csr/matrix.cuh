@@ -41,7 +41,8 @@ class Matrix {
 
   // Where crow[row] lies. Its low word comes first, whatever the index type.
   __device__ const char* pointer_address(int64_t row) const {
-    return static_cast<const char*>(p_.crow.data) + (item_ * p_.crow.batch_stride + row) * (p_.crow.is_int64 ? 8 : 4);
+    return static_cast<const char*>(p_.crow.data) +
+           (item_ * p_.crow.batch_stride + row) * (p_.crow.is_int64 ? 8 : 4);
   }
 
   __device__ Span fetch_span(int64_t row) const { return {pointer(row), pointer(row + 1)}; }
@@ -123,7 +124,7 @@ class Matrix {
 
   __device__ void report() const {
     if (!has_fault()) return;
-    __assert_fail(stray_column_             ? "a column index is negative or not below b's row count"
+    __assert_fail(stray_column_ ? "a column index is negative or not below b's row count"
                   : faults_ & kFirstPointer ? "the first row pointer is not 0"
                   : faults_ & kLastPointer  ? "the last row pointer is not the entry count"
                                             : "row pointers decrease or pass the entry count",

@@ -2,9 +2,9 @@
 //
 // A tile is up to 1024 rows of the output by 128 bytes, held in registers, a row to a lane. The
 // matching panel of b streams through a ring of three buffers in shared memory, one filling while
-// two are read, and persistent blocks carry that stream from tile to tile. For each entry a lane reads all
-// eight vectors of a row of b. Lane l starts at vector l % 8, so the eight lanes that are served
-// together meet no bank conflict whatever rows they want, and no entry is ever broadcast.
+// two are read, and persistent blocks carry that stream from tile to tile. For each entry a lane
+// reads all eight vectors of a row of b. Lane l starts at vector l % 8, so the eight lanes that are
+// served together meet no bank conflict whatever rows they want, and no entry is ever broadcast.
 //
 // Bound by shared memory: one clock per entry or gap.
 // Needs `a` packed by panel_pack.cu, and rows of b that are aligned, whole vectors.
@@ -110,7 +110,8 @@ __device__ void transpose(Sums (&sums)[kVectors]) {
 template <typename T, typename Op>
 __global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
     panel_kernel(const __grid_constant__ Problem p, const __grid_constant__ PanelShape shape,
- const __grid_constant__ PanelLayout layout, const __grid_constant__ Tiling tiling) {
+                 const __grid_constant__ PanelLayout layout,
+                 const __grid_constant__ Tiling tiling) {
   constexpr int N = kVector<T>;
   using Sums = Total<T, N, Op>;
   using Entry = PanelEntry<T>;
@@ -128,7 +129,8 @@ __global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
 
 #pragma unroll 1
   for (unsigned index = blockIdx.x; index < tiling.tiles; index += gridDim.x) {
-    const int first_row = tiling.tile(index).row_block * blockDim.x + (fresh_thread_index() & -kWarp);
+    const int first_row =
+        tiling.tile(index).row_block * blockDim.x + (fresh_thread_index() & -kWarp);
     // Warps without rows only help to fill; they look at the first slice and take no step.
     const bool has_rows = first_row < p.rows;
     const int slice = has_rows ? first_row / kWarp : 0;
@@ -192,18 +194,18 @@ void launch_panel(const Problem& p, const PanelShape& shape, const PanelLayout& 
   tiling.tiles = tiling.row_blocks * tiling.panels * p.batch;
   tiling.b_row_bytes = p.b.row_stride * element_bytes(p.dtype);
   const dim3 grid(std::min<int64_t>(tiling.tiles, gpu.multiprocessors));
-  dispatch_total(
-      p.dtype, vector_elements(p.dtype), p.reduce,
-      [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-        // Always the card's limit: a smaller value could undercut another thread's launch.
-        check_cuda(cudaFuncSetAttribute(panel_kernel<T, Op>,
-                                        cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                        gpu.shared_bytes),
-                   "reserving shared memory");
-        launch("the panel kernel", panel_kernel<T, Op>,
-               {grid, shape.threads, kPanelBuffers * shape.phase_rows * kPanelBytes}, stream, p, shape, layout,
-               tiling);
-      });
+  dispatch_total(p.dtype, vector_elements(p.dtype), p.reduce,
+                 [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
+                   // Always the card's limit: a smaller value could undercut another thread's
+                   // launch.
+                   check_cuda(cudaFuncSetAttribute(panel_kernel<T, Op>,
+                                                   cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                                   gpu.shared_bytes),
+                              "reserving shared memory");
+                   launch("the panel kernel", panel_kernel<T, Op>,
+                          {grid, shape.threads, kPanelBuffers * shape.phase_rows * kPanelBytes},
+                          stream, p, shape, layout, tiling);
+                 });
 }
 
 }  // namespace spmm::csr

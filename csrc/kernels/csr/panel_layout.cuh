@@ -1,10 +1,10 @@
 // The layout in which the panel kernel reads `a`, rebuilt on every call.
 //
 // The rows are cut into slices of 32, a lane each, and the columns into phases, one for each
-// filling of shared memory. A slice is a list of steps of 32 entries, phase after phase. A phase takes
-// as many steps as the row with the most entries left in its columns. The next phase's columns are
-// on chip already, so the other rows work ahead in those; only a row with nothing left in either
-// gets a gap. At 40 entries a row, that cuts the gaps from 41% of the steps to 18%.
+// filling of shared memory. A slice is a list of steps of 32 entries, phase after phase. A phase
+// takes as many steps as the row with the most entries left in its columns. The next phase's
+// columns are on chip already, so the other rows work ahead in those; only a row with nothing left
+// in either gets a gap. At 40 entries a row, that cuts the gaps from 41% of the steps to 18%.
 #pragma once
 
 #include "kernels/common/numeric.cuh"

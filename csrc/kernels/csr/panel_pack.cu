@@ -31,10 +31,7 @@ __device__ void make_schedule(Schedule& schedule, int phases, int* steps) {
   for (int phase = 0; phase < phases; ++phase) {
     const int due = before + counters[phase];
     const int on_chip = due + (phase + 1 < phases ? counters[phase + 1] : 0);
-    int most = max(due - done, 0);
-    for (int other = 1; other < kWarp; other *= 2) {
-      most = max(most, __shfl_xor_sync(kAllLanes, most, other));
-    }
+    const int most = warp_max(max(due - done, 0));
     counters[phase] = before;
     schedule.done[threadIdx.x][phase] = done;
     if (threadIdx.x == 0) {

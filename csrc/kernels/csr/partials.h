@@ -11,8 +11,8 @@
 namespace spmm::csr {
 
 struct alignas(16) SplitRow {
-  int64_t row;          // the row of the chunk's head, or -1 if it has none
-  int64_t start;        // where that row begins, in the units of the chunks; not negative
+  int64_t row;    // the row of the chunk's head, or -1 if it has none
+  int64_t start;  // where that row begins, in the units of the chunks; not negative
 };
 
 struct Partials {

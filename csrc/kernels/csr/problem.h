@@ -32,7 +32,8 @@ struct Problem {
 
   // Whether the columns and values of every item can be read in aligned vectors.
   bool has_aligned_entries() const {
-    const auto bits = reinterpret_cast<uintptr_t>(col.data) | reinterpret_cast<uintptr_t>(values.data);
+    const auto bits =
+        reinterpret_cast<uintptr_t>(col.data) | reinterpret_cast<uintptr_t>(values.data);
     return bits % kVectorBytes == 0 && (col.batch_stride | values.batch_stride) % 8 == 0;
   }
 

@@ -2,9 +2,9 @@
 //
 // A team owns a row. Its lanes form `along` groups that take the entries in turn, each with
 // `across` lanes side by side over a panel of columns. A team is one group ("thread"), up to a warp
-// ("vector") or the block ("block"). Longer rows get more threads: the warp, or else the block, takes
-// one that would keep its team too long, and a row longer than `chunk` is left to extra blocks at the front of
-// the grid, one for each chunk of entries, and to the join kernel.
+// ("vector") or the block ("block"). Longer rows get more threads: the warp, or else the block,
+// takes one that would keep its team too long, and a row longer than `chunk` is left to extra
+// blocks at the front of the grid, one for each chunk of entries, and to the join kernel.
 //
 // Nothing is searched or staged before the first loads, so these have the shortest latency; they
 // lose to the staged kernel where neighbouring rows differ much. All indexing is 64-bit, and with
@@ -25,7 +25,7 @@ constexpr int kWarpRounds = 6;
 struct Shape {
   int log_across;
   int log_team;
-  int64_t chunk;  // INT64_MAX where blocks share no rows
+  int64_t chunk;       // INT64_MAX where blocks share no rows
   int64_t team_limit;  // the longest row that a team keeps
   int64_t warp_limit;  // and that a warp takes
 };
@@ -164,7 +164,8 @@ struct Block {
             shares ? SplitRow{shared.end_rows[0], row.begin} : SplitRow{-1, 0};
       }
       if (!shares) continue;
-      const Sums sums = multiply_together({max(row.begin, entries.begin), min(row.end, entries.end)});
+      const Sums sums =
+          multiply_together({max(row.begin, entries.begin), min(row.end, entries.end)});
       if (threadIdx.x >= across() || vector() >= partials.vectors) continue;
       (is_tail ? partials.tail<Sums>(blockIdx.z, chunk)
                : partials.head<Sums>(blockIdx.z, chunk))[vector()] = sums;
@@ -197,7 +198,8 @@ void launch_rows(const Problem& p, const Choice& choice, const Partials& partial
                  cudaStream_t stream) {
   const int team = choice.across * choice.along;
   const int64_t chunk = partials.chunks > 0 ? choice.chunk : INT64_MAX;
-  const int64_t team_limit = std::max<int64_t>(choice.along * kInFlight * kTeamRounds, 2 * p.nnz / p.rows);
+  const int64_t team_limit =
+      std::max<int64_t>(choice.along * kInFlight * kTeamRounds, 2 * p.nnz / p.rows);
   const int64_t warp_limit = kWarp / choice.across * kInFlight * kWarpRounds;
   const Shape shape{__builtin_ctz(choice.across), __builtin_ctz(team), chunk,
                     std::min(team_limit, chunk), std::min(warp_limit, chunk)};

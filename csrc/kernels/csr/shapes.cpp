@@ -16,7 +16,8 @@ void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
-int64_t setting(const Overrides& overrides, Setting which, int64_t own, int64_t least, int64_t most) {
+int64_t setting(const Overrides& overrides, Setting which, int64_t own, int64_t least,
+                int64_t most) {
   const int64_t value = overrides.get(which, own);
   require(least <= value && value <= most, "a setting is out of range");
   return value;
@@ -103,7 +104,8 @@ void shape_stream(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
 
 void shape_rows(const Problem& p, const Overrides& overrides, Choice& choice) {
   const int most = choice.kernel == Kernel::kVector ? kWarp / 2 : kWarp;
-  const int lanes = power_of_two_up_to(ceil_div(p.width, choice.vector), choice.vector == 1 ? most : 8);
+  const int lanes =
+      power_of_two_up_to(ceil_div(p.width, choice.vector), choice.vector == 1 ? most : 8);
   choice.across = power_of_two(overrides, Setting::kAcross, lanes, 1, most);
   if (choice.kernel == Kernel::kBlock) choice.along = kThreads / choice.across;
   if (choice.kernel == Kernel::kVector) {
@@ -118,7 +120,8 @@ void shape_rows(const Problem& p, const Overrides& overrides, Choice& choice) {
   const bool shares_rows = std::min(p.nnz, p.inner) > 4 * chunk || p.nnz > 4 * chunk * p.rows;
   choice.chunk = setting(overrides, Setting::kChunk, shares_rows ? chunk : 0, 0, 1 << 30);
   const int64_t blocks = ceil_div(p.rows, kThreads / (choice.across * choice.along));
-  require(blocks + p.nnz / std::max(choice.chunk, chunk) < kInt32Limit, "a has too many rows for it");
+  require(blocks + p.nnz / std::max(choice.chunk, chunk) < kInt32Limit,
+          "a has too many rows for it");
 }
 
 int64_t panel_phases(const Problem& p, const Gpu& gpu) {
@@ -161,7 +164,8 @@ void shape_panel(const Problem& p, const Gpu& gpu, const Overrides& overrides, C
   // Past twice the expected steps, the staged kernel is faster. The limit keeps sums in 32 bits.
   constexpr int64_t kLimit = 1 << 23;
   const int64_t wanted = std::min<int64_t>(std::llround(2 * panel_steps(p, gpu)) + 8, kLimit);
-  const int64_t capacity = std::clamp<int64_t>(affordable_panel_capacity(p, panel.phases), 0, wanted);
+  const int64_t capacity =
+      std::clamp<int64_t>(affordable_panel_capacity(p, panel.phases), 0, wanted);
   panel.capacity = setting(overrides, Setting::kCapacity, capacity, 0, kLimit);
 }
 
@@ -187,7 +191,8 @@ bool panel_pays(const Problem& p, const Gpu& gpu) {
   const double missing = std::max(0.0, 1 - 0.5 * gpu.shared_bytes / real(p.inner * kPanelBytes));
   const double per_entry = (element_bytes(p.dtype) == 2 ? 3.1 : 2.1) + 0.8 * missing;
   const double panels = real(panel_tiles(p, 1)) / real(p.rows);
-  const double staged = 20'000 + panels * (per_entry * real(p.nnz) + 12 * real(p.rows)) / gpu.multiprocessors;
+  const double staged =
+      20'000 + panels * (per_entry * real(p.nnz) + 12 * real(p.rows)) / gpu.multiprocessors;
   // The margin covers rows less even than random ones.
   return 1.12 * panel_cost(p, gpu, best_panel_threads(p, gpu)) < staged;
 }

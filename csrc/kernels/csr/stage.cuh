@@ -15,12 +15,23 @@ struct alignas(16) Line {
   uint32_t columns[32];
   uint32_t rows[32];  // set only where an entry ends its row
   uint32_t ends;      // a bit for each such entry
+
+  __device__ auto four_columns(int at) const {
+    return *reinterpret_cast<const Pack<uint32_t, 4>*>(columns + at);
+  }
+
+  __device__ auto four_weights(int at) const {
+    return *reinterpret_cast<const Pack<Accumulator<T>, 4>*>(weights + at);
+  }
 };
 
 struct Stage {
   SplitRow split;    // what the join kernel is told
   Span rows;         // covers every row with an entry in the chunk
   int count;         // of entries
+  int first_row;     // of the first entry
+  int last_row;      // of the last
+  int longest;       // the most entries that any row has in the chunk
   bool starts_open;  // the first entry continues a row of the chunk before
 };
 
@@ -34,7 +45,8 @@ __device__ void copy_entries(Matrix<T>& a, Span entries, int chunk, bool aligned
   a.with_cursor(entries.begin, [&]<typename Index>(Cursor<T, Index> cursor) {
     constexpr int kInFlight = sizeof(Index) + sizeof(T) > 8 ? 2 : 3;
 #pragma unroll 1
-    for (int first = (threadIdx.x - kSearchThreads) * 4; first < chunk; first += kStep * kInFlight) {
+    for (int first = (threadIdx.x - kSearchThreads) * 4; first < chunk;
+         first += kStep * kInFlight) {
       Fetched<T, Index> fetched[kInFlight][4];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
@@ -64,22 +76,26 @@ __device__ void copy_entries(Matrix<T>& a, Span entries, int chunk, bool aligned
   });
 }
 
-template <typename T, typename OnRowEnd>
+template <typename T>
 __device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, Stage& stage,
-Line<T>* lines, OnRowEnd&& on_row_end) {
+                              Line<T>* lines) {
+  int longest = 0;
   const auto mark = [&](int64_t row, Span span) {
-    if (span.begin >= span.end || span.end <= entries.begin) return;
-    const bool ends_here = span.end <= entries.end;
+    const Span part{max(span.begin, entries.begin), min(span.end, entries.end)};
+    if (part.begin >= part.end) return;
+    longest = max(longest, static_cast<int>(part.length()));
+    const bool ends_here = span.end == part.end;
     if (ends_here) {
-      const int last = static_cast<int>(span.end - 1 - entries.begin);
+      const int last = static_cast<int>(part.end - 1 - entries.begin);
       atomicOr(&lines[last >> 5].ends, 1u << (last & 31));
       lines[last >> 5].rows[last & 31] = static_cast<uint32_t>(row);
-      on_row_end(lines[last >> 5].columns[last & 31]);
     }
-    if (span.begin < entries.begin && span.begin >= 0) {
-      stage.starts_open = true;
-      if (ends_here) stage.split = {row, span.begin};
-    }
+    if (part.end == entries.end) stage.last_row = static_cast<int>(row);
+    if (part.begin != entries.begin) return;
+    stage.first_row = static_cast<int>(row);
+    if (span.begin == part.begin || span.begin < 0) return;
+    stage.starts_open = true;
+    if (ends_here) stage.split = {row, span.begin};
   };
 
   const Span rows = stage.rows;
@@ -91,22 +107,24 @@ Line<T>* lines, OnRowEnd&& on_row_end) {
       mark(row, first);
       mark(row + kThreads, second);
     }
-    return;
-  }
-  // Nearly all of these rows are empty: it is cheaper to look for each entry's row.
+  } else {
+    // Nearly all of these rows are empty: it is cheaper to look for each entry's row.
 #pragma unroll 1
-  for (int64_t position = entries.begin + threadIdx.x; position < entries.end;
-       position += kThreads) {
-    const int64_t row = a.row_of(position, rows);
-    const Span span = a.fetch_span(row);
-    if (position == min(span.end, entries.end) - 1) mark(row, span);
+    for (int64_t position = entries.begin + threadIdx.x; position < entries.end;
+         position += kThreads) {
+      const int64_t row = a.row_of(position, rows);
+      const Span span = a.fetch_span(row);
+      if (position == min(span.end, entries.end) - 1) mark(row, span);
+    }
   }
+  longest = warp_max(longest);
+  if (threadIdx.x % kWarp == 0) atomicMax(&stage.longest, longest);
 }
 
-// The whole block calls this, and passes a barrier before it reads the result. Some thread
-// calls `on_row_end` with the column of each entry that ends a row.
-template <typename Op, typename T, typename OnRowEnd>
-__device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, bool aligned, Stage& stage, Line<T>* lines, OnRowEnd&& on_row_end) {
+// The whole block calls this, and passes a barrier before it reads the result.
+template <typename Op, typename T>
+__device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, bool aligned, Stage& stage,
+                           Line<T>* lines) {
   // The search stops a round early: marking looks at a few rows too many at no cost.
   constexpr int kSlack = 128;
   if (threadIdx.x < kSearchThreads) {
@@ -115,6 +133,7 @@ __device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, bool aligned, 
       stage.split = {-1, 0};
       stage.rows.begin = found.begin;
       stage.count = static_cast<int>(entries.length());
+      stage.first_row = stage.last_row = stage.longest = 0;
       stage.starts_open = false;
     }
     if (threadIdx.x == kWarp) stage.rows.end = found.end;
@@ -123,7 +142,7 @@ __device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, bool aligned, 
   }
   if (threadIdx.x < chunk / 32) lines[threadIdx.x].ends = 0;
   __syncthreads();
-  mark_row_ends(a, entries, chunk, stage, lines, on_row_end);
+  mark_row_ends(a, entries, chunk, stage, lines);
 }
 
 }  // namespace spmm::csr

@@ -19,6 +19,8 @@ namespace spmm::csr {
 namespace {
 
 constexpr int kWarps = kThreads / kWarp;
+constexpr int kLogThreads = 8;
+static_assert(1 << kLogThreads == kThreads);
 constexpr int kMaxRowsPerBlock = 2048;
 
 struct Shape {
@@ -28,7 +30,6 @@ struct Shape {
   int panels;
   int vectors;
   int rows_per_block;
-  int resident_blocks;
   int flags;
   int b_row_bytes;
   int out_row_bytes;
@@ -41,7 +42,8 @@ struct Block {
 
   // Rows of b in flight per lane. Eight beat four by 5% on the real set, where registers allow.
   static constexpr int kInFlight = kPlain ? 8 : 4;
-  // Whether a row's end is a branch. Predication is 5% faster in float32, and 10% slower in float64.
+  // Whether a row's end is a branch. Predication is 5% faster in float32, and 10% slower in
+  // float64.
   static constexpr bool kBranches = !kPlain || std::is_same_v<T, double>;
 
   struct Shared {
@@ -69,6 +71,12 @@ struct Block {
 
   __device__ Epilogue<T, N, kPlain> epilogue(int vector) const {
     return Epilogue<T, N, kPlain>(p, blockIdx.z, vector * N);
+  }
+
+  __device__ const char* column_of_b(int vector) const {
+    const int64_t column = vector * (N > 1 ? N : p.b.col_stride);
+    return pinned(reinterpret_cast<const char*>(static_cast<const T*>(p.b.data) +
+                                                blockIdx.z * p.b.batch_stride + column));
   }
 
   __device__ Span own_rows() const {
@@ -123,9 +131,7 @@ struct Block {
     const Line<T>* own_lines = pinned_shared(lines);
 
     // Lanes past the last column read the panel's first, and store nothing.
-    const int64_t column = (in_range ? vector : vector_of(panel, 0)) * (N > 1 ? N : p.b.col_stride);
-    const char* b = pinned(reinterpret_cast<const char*>(
-        static_cast<const T*>(p.b.data) + blockIdx.z * p.b.batch_stride + column));
+    const char* b = column_of_b(in_range ? vector : vector_of(panel, 0));
 
     // The whole warp takes as many steps as its first group needs.
     const int begin = (thread >> shape.log_across) * shape.run;
@@ -148,8 +154,7 @@ struct Block {
       const unsigned ends = line.ends >> at;
 #pragma unroll
       for (int quad = 0; quad < kInFlight; quad += 4) {
-        const auto weights =
-            *reinterpret_cast<const Pack<Accumulator<T>, 4>*>(line.weights + at + quad);
+        const auto weights = line.four_weights(at + quad);
         if constexpr (kBranches) {
 #pragma unroll
           for (int i = 0; i < 4; ++i) {
@@ -237,28 +242,70 @@ struct Block {
     }
   }
 
-  // A block spends much of its life waiting for its entries, so it fetches a successor's into L2.
-  __device__ void prefetch_later_chunk(const Matrix<T>& a) const {
-    const int64_t later = int64_t{blockIdx.x} + shape.resident_blocks;
-    const int thread = kThreads - 1 - threadIdx.x;
-    const int64_t position = later * shape.chunk + thread * 16;
-    if (thread * 16 < shape.chunk && position < p.nnz) {
-      a.with_cursor(position, [](auto cursor) { cursor.prefetch(); });
-    }
-    const int64_t row = later * shape.rows_per_block + thread * 16;
-    if (thread * 16 < shape.rows_per_block && row < p.rows) prefetch(a.pointer_address(row));
+  // Whether groups that take whole rows would finish before groups that take equal runs. The costs
+  // are counts of instructions.
+  __device__ bool rows_are_even() const {
+    const Stage& stage = shared.stage;
+    const int rounds = ((stage.last_row - stage.first_row) >> (kLogThreads - shape.log_across)) + 1;
+    if (shape.flags & 1) return false;
+    if (shape.flags & 2) return rounds <= 16;
+    return rounds <= shape.run && rounds * (9 * (stage.longest + 5) + 40) < 14 * shape.run + 200;
   }
 
-  // In a banded matrix a row's last entry is the first to touch its row of b. Asking for all those
-  // rows at once spares each step of the walk a trip to device memory.
-  __device__ void prefetch_row_of_b(uint32_t column) const {
-    if constexpr (N > 1) {
-      const T* row = static_cast<const T*>(p.b.data) + blockIdx.z * p.b.batch_stride + column * p.b.row_stride;
+  // The total of the staged entries from `begin` to `end`, read in aligned fours.
+  __device__ Sums walk_row(const char* b, int begin, int end) const {
+    const Line<T>* own_lines = pinned_shared(lines);
+    Sums sums = Sums::identity();
 #pragma unroll 1
-      for (int panel = blockIdx.y; panel < shape.panels; panel += gridDim.y) {
-        const int end = min((panel + 1) << shape.log_across, shape.vectors);
+    for (int first = begin & -4; first < end; first += kInFlight) {
+      const int b_row_bytes = pinned(shape.b_row_bytes);
+      const unsigned present = (shift_left(1, end - first) - 1) & ~0u << max(begin - first, 0);
+      Pack<T, N> gathered[kInFlight];
+      Pack<Accumulator<T>, 4> weights[kInFlight / 4];
+#pragma unroll
+      for (int quad = 0; quad < kInFlight; quad += 4) {
+        const int at = quad == 0 || first + quad < end ? first + quad : first;
+        const Line<T>& line = own_lines[at >> 5];
+        const auto columns = line.four_columns(at & 31);
+        weights[quad / 4] = line.four_weights(at & 31);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          gathered[quad + i] = load_global<Pack<T, N>>(offset(b, columns.at[i], b_row_bytes));
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (present >> i & 1) sums.accumulate(weights[i / 4].at[i % 4], gathered[i]);
+      }
+    }
+    return sums;
+  }
+
+  __device__ void take_whole_rows(int panel) const {
+    const int thread = fresh_thread_index();
+    const int vector = vector_of(panel, thread);
+    if (vector >= shape.vectors) return;
+    const char* b = column_of_b(vector);
+    const Stage& stage = shared.stage;
 #pragma unroll 1
-        for (int vector = panel << shape.log_across; vector < end; vector += shape.flags & 4 ? 2 : 8) prefetch(row + vector * N);
+    for (int row = stage.first_row + (thread >> shape.log_across); row <= stage.last_row;
+         row += kThreads >> shape.log_across) {
+      const Span span = Matrix<T>(p, blockIdx.z).fetch_span(row);
+      const auto within = [&](int64_t position) {
+        const int64_t staged = position - int64_t{blockIdx.x} * shape.chunk;
+        return pinned(static_cast<int>(max(min(staged, int64_t{stage.count + 1}), int64_t{-1})));
+      };
+      const int begin = within(span.begin);
+      const int end = within(span.end);
+      if (begin >= end) continue;
+      const Sums sums = walk_row(b, max(begin, 0), min(end, stage.count));
+      const int own_vector = vector_of(panel, fresh_thread_index());
+      if (end > stage.count) {
+        partials.tail<Sums>(blockIdx.z, blockIdx.x)[own_vector] = sums;
+      } else if (begin < 0) {
+        partials.head<Sums>(blockIdx.z, blockIdx.x)[own_vector] = sums;
+      } else {
+        epilogue(own_vector).store(row, sums, end - begin);
       }
     }
   }
@@ -270,11 +317,8 @@ struct Block {
         rows.begin + threadIdx.x < rows.end ? a.fetch_span(rows.begin + threadIdx.x) : Span{};
     const int64_t first_entry = int64_t{blockIdx.x} * shape.chunk;
     const Span entries{first_entry, min(first_entry + shape.chunk, p.nnz)};
-    if (shape.flags & 1) prefetch_later_chunk(a);
-    if (entries.length() > 0) {
-      fill_stage<Op>(a, entries, shape.chunk, shape.aligned, shared.stage, lines,
-                     [&](uint32_t column) { if (shape.flags & 2) prefetch_row_of_b(column); });
-    }
+    if (entries.length() > 0)
+      fill_stage<Op>(a, entries, shape.chunk, shape.aligned, shared.stage, lines);
     write_empty_rows(a, fetched);
     __syncthreads();
     a.report();
@@ -282,6 +326,11 @@ struct Block {
 
     if (threadIdx.x == 0 && blockIdx.y == 0) {
       partials.split_rows[blockIdx.z * partials.chunks + blockIdx.x] = shared.stage.split;
+    }
+    if (rows_are_even()) {
+#pragma unroll 1
+      for (int panel = blockIdx.y; panel < shape.panels; panel += gridDim.y) take_whole_rows(panel);
+      return;
     }
     const int head = find_head();
     const bool ends_row = __any_sync(kAllLanes, head >= 0);
@@ -308,7 +357,7 @@ __global__ void __launch_bounds__(kThreads, kStagedBlocks)
 
 }  // namespace
 
-void launch_staged(const Problem& p, const Choice& choice, const Gpu& gpu, const Partials& partials,
+void launch_staged(const Problem& p, const Choice& choice, const Partials& partials,
                    Fallback fallback, cudaStream_t stream) {
   const int64_t blocks = std::max(partials.chunks, ceil_div(p.rows, kMaxRowsPerBlock));
   Shape shape{};
@@ -320,21 +369,22 @@ void launch_staged(const Problem& p, const Choice& choice, const Gpu& gpu, const
   shape.rows_per_block = static_cast<int>(ceil_div(p.rows, blocks));
   shape.b_row_bytes = static_cast<int>(p.b.row_stride * element_bytes(p.dtype));
   shape.out_row_bytes = static_cast<int>(p.out_row_stride * element_bytes(p.dtype));
-  shape.resident_blocks = gpu.multiprocessors * kStagedBlocks;
   shape.flags = choice.flags;
   shape.aligned = p.has_aligned_entries();
   const dim3 grid(blocks, ceil_div(shape.panels, choice.passes), p.batch);
 
   dispatch_total(p.dtype, choice.vector, p.reduce,
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-    const auto start = [&]<typename Work>(Type<Work>) {
-      launch("the staged kernel", staged_kernel<Work, T>, {grid, kThreads, Work::dynamic_bytes(shape)}, stream, p, shape, partials, fallback);
-    };
-    if constexpr (std::is_same_v<Op, Sum>) {
-      if (p.stores_plainly) return start(Type<Block<T, N, Op, true>>{});
-    }
-    start(Type<Block<T, N, Op, false>>{});
-  });
+                   const auto start = [&]<typename Work>(Type<Work>) {
+                     launch("the staged kernel", staged_kernel<Work, T>,
+                            {grid, kThreads, Work::dynamic_bytes(shape)}, stream, p, shape,
+                            partials, fallback);
+                   };
+                   if constexpr (std::is_same_v<Op, Sum>) {
+                     if (p.stores_plainly) return start(Type<Block<T, N, Op, true>>{});
+                   }
+                   start(Type<Block<T, N, Op, false>>{});
+                 });
 }
 
 }  // namespace spmm::csr

@@ -8,6 +8,8 @@
 //
 // Bound by device memory, or by L2 where the columns are scattered.
 // Needs M and K below 2^31, and b's row stride below 2^31 bytes.
+#include <algorithm>
+
 #include "kernels/common/launch.cuh"
 #include "kernels/csr/epilogue.cuh"
 #include "kernels/csr/kernels.h"
@@ -145,7 +147,6 @@ struct Warp {
     } else {
       cursor.fetch(fetched, 1, entries.end - first);
     }
-    if (shape.flags & 1 && first + kTile < entries.end) (cursor + kTile).prefetch();
     const int b_row_bytes = pinned(shape.b_row_bytes);
     Pack<Sums, kPerLane> products;
 #pragma unroll
@@ -166,8 +167,9 @@ struct Warp {
   __device__ void walk(Cursor<T, Index> cursor, Local entries, Rows rows, int first_row,
                        bool has_head, Exchange<Sums>& exchange) {
     cursor = {pinned(cursor.columns), pinned(cursor.values)};
-    const char* b = pinned(reinterpret_cast<const char*>(
-        static_cast<const T*>(p.b.data) + blockIdx.z * p.b.batch_stride + blockIdx.y * p.b.col_stride));
+    const char* b = pinned(reinterpret_cast<const char*>(static_cast<const T*>(p.b.data) +
+                                                         blockIdx.z * p.b.batch_stride +
+                                                         blockIdx.y * p.b.col_stride));
     char* plain_out = pinned(reinterpret_cast<char*>(
         Epilogue<T, 1>(p, blockIdx.z, blockIdx.y).first_row() + first_row * p.out_row_stride));
     const int head_row = pinned(has_head ? 0 : -1);
@@ -189,11 +191,13 @@ struct Warp {
         const int length = ended.end - ended.begin;
         const Sums sums = length == 0 ? Sums::zero() : exchange.total_of(ended, tile);
         if (index == head_row) {
-          partials.head<Sums>(blockIdx.z, chunk())[blockIdx.y] = length == 0 ? Sums::identity() : sums;
+          partials.head<Sums>(blockIdx.z, chunk())[blockIdx.y] =
+              length == 0 ? Sums::identity() : sums;
         } else if (p.stores_plainly) {
           store_streaming(offset(plain_out, index, pinned(shape.out_row_bytes)), sums.rounded());
         } else {
-          Epilogue<T, 1>(p, blockIdx.z, pinned(static_cast<int>(blockIdx.y))).store(first_row + index, sums, length);
+          Epilogue<T, 1>(p, blockIdx.z, pinned(static_cast<int>(blockIdx.y)))
+              .store(first_row + index, sums, length);
         }
       });
       __syncwarp();
@@ -203,7 +207,8 @@ struct Warp {
 
   __device__ void run(Exchange<Sums>& exchange) {
     const int lane = threadIdx.x % kWarp;
-    const int64_t places[] = {chunk() * shape.chunk, min((chunk() + 1) * shape.chunk, p.nnz + p.rows)};
+    const int64_t places[] = {chunk() * shape.chunk,
+                              min((chunk() + 1) * shape.chunk, p.nnz + p.rows)};
     int end_rows[2];
     a.rows_on_work_line(places, end_rows);
     const int first_row = end_rows[0];
@@ -211,13 +216,27 @@ struct Warp {
     const int64_t first = max(min(places[0] - first_row, p.nnz), int64_t{0});
     const int64_t end = max(min(min(places[1] - end_rows[1], p.nnz), first + shape.chunk), first);
     const int64_t origin = first & -kPerLane;
-    const Local entries{pinned(static_cast<int>(first - origin)), pinned(static_cast<int>(end - origin))};
-    const Rows rows{pinned(a.pointer_address(first_row)), static_cast<uint32_t>(pinned(static_cast<int>(origin))),
+    const Local entries{pinned(static_cast<int>(first - origin)),
+                        pinned(static_cast<int>(end - origin))};
+    const Rows rows{pinned(a.pointer_address(first_row)),
+                    static_cast<uint32_t>(pinned(static_cast<int>(origin))),
                     end_rows[1] - first_row, entries.begin};
 
+    // Keeps device memory busy while the pointers are checked.
+    for (int at = lane * 32; at < min(entries.end, (shape.flags & 7) * kTile); at += 32 * kWarp) {
+      a.with_cursor(origin + at, [](auto cursor) { cursor.prefetch(); });
+    }
     const int64_t began = max(a.pointer(first_row), int64_t{0});
-#pragma unroll 2
-    for (int i = lane; i < rows.count; i += kWarp) a.span(first_row + i);
+#pragma unroll 1
+    for (int first_checked = lane; first_checked < rows.count; first_checked += 4 * kWarp) {
+      Span spans[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        spans[i] = a.fetch_span(first_row + min(first_checked + i * kWarp, rows.count - 1));
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        a.span(first_row + min(first_checked + i * kWarp, rows.count - 1), spans[i]);
+    }
     const bool has_head = rows.count > 0 && began < first;
     if (lane == 0 && blockIdx.y == 0) {
       partials.split_rows[blockIdx.z * partials.chunks + chunk()] =
@@ -226,8 +245,9 @@ struct Warp {
     exchange.ends[lane] = {};
     __syncwarp();
     if (!__any_sync(kAllLanes, a.has_fault())) {
-      a.with_cursor(origin + lane * kPerLane,
-                    [&](auto cursor) { walk(cursor, entries, rows, first_row, has_head, exchange); });
+      a.with_cursor(origin + lane * kPerLane, [&](auto cursor) {
+        walk(cursor, entries, rows, first_row, has_head, exchange);
+      });
     }
     a.report();
   }
@@ -241,18 +261,29 @@ __global__ void __launch_bounds__(kWarps* kWarp, kStreamWarps / kWarps)
   await_previous_kernel();
   admit_next_kernel();
   if (Warp<T, Op>::chunk() >= partials.chunks) return;
-  Warp<T, Op>{p, shape, partials, Matrix<T>(p, blockIdx.z)}.run(*pinned_shared(exchanges + threadIdx.x / kWarp));
+  Warp<T, Op>{p, shape, partials, Matrix<T>(p, blockIdx.z)}.run(
+      *pinned_shared(exchanges + threadIdx.x / kWarp));
 }
 
 }  // namespace
 
-void launch_stream(const Problem& p, const Choice& choice, const Partials& partials,
+void launch_stream(const Problem& p, const Choice& choice, const Gpu& gpu, const Partials& partials,
                    cudaStream_t stream) {
   const Shape shape{static_cast<int>(choice.chunk),
-                    static_cast<int>(p.b.row_stride * element_bytes(p.dtype)), static_cast<int>(p.out_row_stride * element_bytes(p.dtype)), p.crow.is_int64 ? 8 : 4, p.has_aligned_entries(), choice.flags};
+                    static_cast<int>(p.b.row_stride * element_bytes(p.dtype)),
+                    static_cast<int>(p.out_row_stride * element_bytes(p.dtype)),
+                    p.crow.is_int64 ? 8 : 4,
+                    p.has_aligned_entries(),
+                    choice.flags};
   const dim3 grid(ceil_div(partials.chunks, kWarps), p.width, p.batch);
   dispatch_total(p.dtype, 1, p.reduce, [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-    launch("the stream kernel", stream_kernel<T, Op>, {grid, kWarps * kWarp}, stream, p, shape, partials);
+    // Scattered columns want all the L1 they can get. The driver keeps 1 KiB for each block.
+    const int shared_bytes =
+        kStreamWarps * sizeof(Exchange<Total<T, 1, Op>>) + kStreamWarps / kWarps * 1024;
+    const int percent =
+        choice.flags & 8 ? 0 : std::min<int>(ceil_div(100 * shared_bytes, gpu.shared_bytes), 100);
+    launch("the stream kernel", stream_kernel<T, Op>, {grid, kWarps * kWarp, 0, percent}, stream, p,
+           shape, partials);
   });
 }
 
