@@ -69,7 +69,15 @@ class Product:
         sizes = map(c_int64, (*a.shape, a._nnz()))
         values = c_void_p(a.values().data_ptr())
         sparse = self._create(
-            "Csr", "SpMat", *sizes, *arrays, values, _INT32, _INT32, _BASE_ZERO, _DATA_TYPES[b.dtype]
+            "Csr",
+            "SpMat",
+            *sizes,
+            *arrays,
+            values,
+            _INT32,
+            _INT32,
+            _BASE_ZERO,
+            _DATA_TYPES[b.dtype],
         )
         is_double = b.dtype == torch.float64
         scalar = c_double if is_double else c_float

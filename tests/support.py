@@ -83,7 +83,9 @@ def assert_product(result, a, b, reduce="sum", *, input=None, beta=1, alpha=1):
     ufunc = {"amax": np.maximum, "amin": np.minimum}.get(reduce, np.add)
     scale = alpha / np.maximum(lengths, 1) if reduce == "mean" else alpha
     exact = _per_row(ufunc, products, crow) * scale
-    magnitude = _per_row(np.add, abs(products), crow) * abs(scale) if ufunc is np.add else abs(exact)
+    magnitude = (
+        _per_row(np.add, abs(products), crow) * abs(scale) if ufunc is np.add else abs(exact)
+    )
     if input is not None:
         added = beta * _as_float64(input.expand(result.shape)).reshape(exact.shape)
         exact, magnitude = exact + added, magnitude + abs(added)

@@ -69,6 +69,17 @@ def test_partial_sums_may_pass_the_range_of_float16(backend):
     assert_equal(csr_mm(a, b, kernel=kernel), [[100] * 8])
 
 
+@pytest.mark.parametrize("width", [1, 64])
+def test_a_very_long_row_does_not_drift(backend, width):
+    device, kernel = backend
+    nnz = 1_000_000
+    a = csr([0, nnz], torch.zeros(nnz), torch.full((nnz,), 0.1), (1, 1), device)
+    result = csr_mm(a, torch.ones(1, width, device=device), kernel=kernel)
+    assert result[0].tolist() == pytest.approx(
+        [100_000] * width, rel=1e-4
+    )  # one total gives 100,958
+
+
 def test_scaling(device):
     c = torch.full((3, 2), 4.0, device=device)
     result = csr_addmm(c, small_a(device), small_x(device), beta=0.5, alpha=2)
@@ -119,7 +130,9 @@ def test_same_bits_on_every_run(backend):
     dense[500] = torch.randn(1000)
     a, b = dense.to_sparse_csr().to(device), random_dense(1000, 1000, device=device)
     first = csr_mm(a, b, kernel=kernel)
-    torch.testing.assert_close(first.cpu().double(), dense.double() @ b.cpu().double(), rtol=0, atol=1e-3)
+    torch.testing.assert_close(
+        first.cpu().double(), dense.double() @ b.cpu().double(), rtol=0, atol=1e-3
+    )
     assert all(torch.equal(csr_mm(a, b, kernel=kernel), first) for _ in range(50))
 
 

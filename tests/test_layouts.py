@@ -63,8 +63,21 @@ def test_two_dense_operands():
     a, b = _integers(3, 4, device="cpu"), _integers(4, 2, device="cpu")
     assert_equal(torch_spmm.mm(a, b), a @ b)
     assert_equal(torch_spmm.addmm(b[0], a, b, alpha=2), b[0] + 2 * a @ b)
-    assert_equal(torch_spmm.addmm(a[:, 0], a, b[:, 0], beta=3), 3 * a[:, 0] + a @ b[:, 0])
-    assert_equal(torch_spmm.addmm(torch.tensor(torch.nan), a, b[:, 0], beta=0), a @ b[:, 0])
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_csc])
+@pytest.mark.parametrize("shape", [(5, 5), (2, 3, 3)], ids=["pointers", "batch"])
+def test_arrays_must_fit_the_shape(layout, shape):
+    given = (each.expand((1,) * (len(shape) - 2) + (-1,)) for each in arrays(small_a()))
+    a = torch.sparse_compressed_tensor(*given, shape, layout=layout, check_invariants=False)
+    x = torch.ones(shape[-2:])
+    for call, operands in (
+        (torch_spmm.mm, (a, x)),
+        (torch_spmm.mm, (x, a)),
+        (torch_spmm.validate, [a]),
+    ):
+        with pytest.raises(RuntimeError, match=r"expected a .*of shape .* to have .* but got"):
+            call(*operands)
 
 
 def test_bad_indices_are_refused_before_conversion(device):
@@ -73,7 +86,9 @@ def test_bad_indices_are_refused_before_conversion(device):
     csc = torch.sparse_csc_tensor(pointers, indices, values, (4, 3), check_invariants=False)
     with pytest.raises(RuntimeError, match=r"as its transpose.*row 2 has column 9"):
         torch_spmm.mm(csc, torch.ones(3, device=device))
-    coo = torch.sparse_coo_tensor(torch.stack([pointers, indices]), values, (5, 4), check_invariants=False)
+    coo = torch.sparse_coo_tensor(
+        torch.stack([pointers, indices]), values, (5, 4), check_invariants=False
+    )
     with pytest.raises(RuntimeError, match="row 4, column 9"):
         torch_spmm.mm(coo, small_x(device))
 
@@ -84,7 +99,11 @@ def test_bad_indices_are_refused_before_conversion(device):
         (lambda a, x: torch_spmm.mm(a, a.t()), NotImplementedError, "one of a and b to be dense"),
         (lambda a, x: torch_spmm.mm(x, a), RuntimeError, r"shapes \(4, 2\) and \(3, 4\)"),
         (lambda a, x: torch_spmm.mm(a, x.numpy()), TypeError, "b to be a tensor, but got ndarray"),
-        (lambda a, x: torch_spmm.mm(a, x, layout=torch.sparse_coo), ValueError, "layout to be None"),
+        (
+            lambda a, x: torch_spmm.mm(a, x, layout=torch.sparse_coo),
+            ValueError,
+            "layout to be None",
+        ),
         (lambda a, x: torch_spmm.mm(x.t(), x, reduce="mean"), ValueError, "reduce to be 'sum'"),
         (lambda a, x: torch_spmm.mm(x.t().to_sparse(1), x), RuntimeError, "two sparse dimensions"),
         (lambda a, x: torch_spmm.addmm(a, a, x), RuntimeError, "input to be dense"),

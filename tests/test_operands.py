@@ -25,7 +25,9 @@ LENGTHS = [3, 0, 2500, 7, 1, 40]
 
 
 def _batch_of(matrices, shape):
-    stacked = (torch.stack(each).unflatten(0, shape) for each in zip(*map(arrays, matrices), strict=True))
+    stacked = (
+        torch.stack(each).unflatten(0, shape) for each in zip(*map(arrays, matrices), strict=True)
+    )
     return from_arrays(*stacked, (*shape, *matrices[0].shape))
 
 
@@ -97,18 +99,28 @@ def test_batch_of_matrices_times_a_vector(device):
 def test_one_pattern_with_a_batch_of_values(backend):
     device, kernel = backend
     crow, col, values = arrays(small_a(device))
-    result = csr_mm_arrays(crow, col, torch.stack([values, -values]), small_x(device), kernel=kernel)
+    result = csr_mm_arrays(
+        crow, col, torch.stack([values, -values]), small_x(device), kernel=kernel
+    )
     assert_equal(result, torch.stack([torch.tensor(Y), -torch.tensor(Y)]))
 
 
 @pytest.mark.parametrize(
     ("rows", "b_shape", "expected"),
-    [(0, (4, 5), (0, 5)), (3, (0, 8), (3, 8)), (3, (4, 0), (3, 0)), (3, (0, 4, 2), (0, 3, 2))],
+    [
+        (0, (4, 5), (0, 5)),
+        (3, (0, 8), (3, 8)),
+        (3, (0, 3), (3, 3)),
+        (3, (4, 0), (3, 0)),
+        (3, (0, 4, 2), (0, 3, 2)),
+    ],
 )
 def test_zero_sizes(backend, rows, b_shape, expected):
     device, kernel = backend
     a = csr([0] * (rows + 1), [], [], (rows, b_shape[-2]), device)
-    assert_equal(csr_mm(a, torch.ones(b_shape, device=device), kernel=kernel), torch.zeros(expected))
+    assert_equal(
+        csr_mm(a, torch.ones(b_shape, device=device), kernel=kernel), torch.zeros(expected)
+    )
 
 
 @pytest.mark.parametrize("shape", [(), (20,), (1, 20), (6, 1), (6, 20)])

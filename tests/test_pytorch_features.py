@@ -31,7 +31,9 @@ class Layer(torch.nn.Module):
             self.register_buffer(name, array)
 
     def forward(self, x):
-        product = csr_mm_arrays(self.crow, self.col, self.values, x, reduce="sum", kernel=self.kernel)
+        product = csr_mm_arrays(
+            self.crow, self.col, self.values, x, reduce="sum", kernel=self.kernel
+        )
         return csr_addmm_arrays(product, self.crow, self.col, self.values, x, beta=2, alpha=-1)
 
 
@@ -39,12 +41,16 @@ class Layer(torch.nn.Module):
 def test_opcheck(device, b_shape):
     operands = (*arrays(small_a(device)), random_dense(*b_shape, device=device))
     torch.library.opcheck(csr_mm_arrays, operands, {"reduce": "mean"})
-    torch.library.opcheck(csr_addmm_arrays, (torch.ones(1, device=device), *operands), {"beta": 0.5})
+    torch.library.opcheck(
+        csr_addmm_arrays, (torch.ones(1, device=device), *operands), {"beta": 0.5}
+    )
 
 
 def test_opcheck_of_the_autograd_registration(device):
     operands = (*arrays(small_a(device)), small_x(device).requires_grad_())
-    outcome = torch.library.opcheck(csr_mm_arrays, operands, test_utils="test_autograd_registration")
+    outcome = torch.library.opcheck(
+        csr_mm_arrays, operands, test_utils="test_autograd_registration"
+    )
     assert outcome == {"test_autograd_registration": "SUCCESS"}
 
 
@@ -91,7 +97,9 @@ def test_autocast_follows_torch_mm(device, low, given):
 
 
 @pytest.mark.filterwarnings("error:There is a performance drop")
-@pytest.mark.parametrize(("shape", "dim"), [((5, 4), 0), ((4, 5), 1), ((4, 5, 2), 1), ((5, 3, 4, 2), 0)])
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((5, 4), 0), ((4, 5), 1), ((4, 5, 2), 1), ((5, 3, 4, 2), 0)]
+)
 def test_vmap_over_b(device, shape, dim):
     a, b = small_a(device), random_dense(*shape, device=device)
     expected = torch.stack([a.to_dense() @ each for each in b.unbind(dim)])
@@ -109,7 +117,9 @@ def test_vmap_over_any_operands(device, b_shape):
     ]
     for dims in list(itertools.product([0, None], repeat=5))[:-1]:
         pairs = list(zip(stacks, dims, strict=True))
-        result = torch.vmap(csr_addmm_arrays, dims)(*(x if d == 0 else x[0] for x, d in pairs), beta=2)
+        result = torch.vmap(csr_addmm_arrays, dims)(
+            *(x if d == 0 else x[0] for x, d in pairs), beta=2
+        )
         for i in range(2):
             expected = csr_addmm_arrays(*(x[i if d == 0 else 0] for x, d in pairs), beta=2)
             torch.testing.assert_close(result[i], expected)
@@ -157,6 +167,22 @@ def test_export_save_and_load(device):
     saved.seek(0)
     loaded = torch.export.load(saved).module()
     assert_equal(loaded(small_x(device).repeat(1, 2)), torch.tensor(Y).repeat(1, 2))
+
+
+@pytest.mark.parametrize("position", range(5))
+def test_one_meta_operand_among_real_ones_is_refused(position):
+    operands = [torch.ones(2), *arrays(small_a()), small_x()]
+    operands[position] = operands[position].to("meta")
+    with pytest.raises(RuntimeError, match="all operands on one device"):
+        csr_addmm_arrays(*operands)
+
+
+def test_autocast_sees_a_changed_weight():
+    a, x = small_a(), torch.nn.Parameter(small_x())
+    with torch.autocast("cpu"):
+        csr_mm(a, x)
+        x.data.mul_(2)
+        assert_equal(csr_mm(a, x).detach(), 2 * torch.tensor(Y))
 
 
 def test_meta_tensors():

@@ -6,7 +6,13 @@ import torch
 from torch import Tensor
 
 
-def _product(crow: Tensor, col: Tensor, values: Tensor, b: Tensor) -> Tensor:
+def _product(crow: Tensor, col: Tensor, values: Tensor, b: Tensor, *others: Tensor) -> Tensor:
+    # One meta operand among real ones also leads here, and must not yield a real, unwritten result.
+    devices = {each.device for each in (crow, col, values, b, *others)}
+    torch._check(
+        len(devices) == 1,
+        lambda: f"spmm::csr_mm: expected all operands on one device, but got {devices}",
+    )
     torch._check(
         min(crow.dim(), col.dim(), values.dim(), b.dim()) > 0,
         lambda: "spmm::csr_mm: expected a's arrays and b to have a dimension, but got a scalar",
@@ -20,18 +26,20 @@ def _product(crow: Tensor, col: Tensor, values: Tensor, b: Tensor) -> Tensor:
     return b.new_empty((*batch, crow.shape[-1] - 1, *width))
 
 
-@torch.library.register_fake("spmm::csr_mm_arrays")
 def _csr_mm(crow: Tensor, col: Tensor, values: Tensor, b: Tensor, *options: object) -> Tensor:
     return _product(crow, col, values, b)
 
 
-@torch.library.register_fake("spmm::csr_addmm_arrays")
 def _csr_addmm(
     input: Tensor, crow: Tensor, col: Tensor, values: Tensor, b: Tensor, **options: object
 ) -> Tensor:
-    return _product(crow, col, values, b)
+    return _product(crow, col, values, b, input)
 
 
-@torch.library.register_fake("spmm::_no_backward")
 def _no_backward(grad: Tensor, size: Sequence[int], op: str) -> Tensor:
     return grad.new_empty(size)
+
+
+torch.library.register_fake("spmm::csr_mm_arrays", _csr_mm)
+torch.library.register_fake("spmm::csr_addmm_arrays", _csr_addmm)
+torch.library.register_fake("spmm::_no_backward", _no_backward)

@@ -9,7 +9,7 @@ from ._layouts import CsrArrays, check_tensor, csr_arrays, is_sparse
 
 
 class SparseTimesDense(NamedTuple):
-    """A product with the sparse operand first. If `transposed`, it is the wanted one's transpose."""
+    """A product with the sparse operand first. If `transposed`, the wanted one's transpose."""
 
     arrays: CsrArrays
     dense: Tensor
@@ -86,6 +86,7 @@ def addmm(input: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float 
     """``beta * input + alpha * (a @ b)``, for the operands that :func:`mm` takes.
 
     ``input`` is dense and broadcasts to the result. With ``beta=0`` its contents are ignored.
+    Two dense operands go to ``torch.addmm``, and so must be matrices.
     """
     caller = "torch_spmm.addmm"
     check_tensor(caller, "input", input)
@@ -101,9 +102,6 @@ def addmm(input: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float 
                 input, *product.arrays, product.dense, beta=beta, alpha=alpha
             )
         )
-    elif a.dim() == b.dim() == 2:
-        result = torch.addmm(input, a, b, beta=beta, alpha=alpha)
     else:
-        scaled = alpha * torch.matmul(a, b)
-        result = scaled.add(input.expand_as(scaled), alpha=beta) if beta != 0 else scaled
+        result = torch.addmm(input, a, b, beta=beta, alpha=alpha)
     return result

@@ -28,7 +28,7 @@ def explain(a: Tensor, b: Tensor) -> Explanation:
     gpu = None
     if product.dense.is_cuda:
         card = torch.cuda.get_device_properties(product.dense.device)
-        gpu = [card.multi_processor_count, card.shared_memory_per_block_optin]
+        gpu = [card.multi_processor_count, card.shared_memory_per_block_optin]  # type: ignore[attr-defined]
     return Explanation(*torch.ops.spmm._csr_explain(*product.arrays, product.dense, gpu))
 
 

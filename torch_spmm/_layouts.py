@@ -54,27 +54,35 @@ def _validate_coo(caller: str, a: Tensor) -> None:
         )
 
 
+def _checked_arrays(caller: str, a: Tensor) -> tuple[CsrArrays, int]:
+    """A compressed tensor's arrays, whose sizes fit its shape, and the bound on its indices."""
+    arrays = _compressed(a)
+    block = arrays.values.shape[-2:] if a.layout in _BLOCKED else (1, 1)
+    lines, limit = (size // side for size, side in zip(a.shape[-2:], block, strict=True))
+    if a.layout not in _BY_ROWS:
+        lines, limit = limit, lines
+    entries = (*a.shape[:-2], arrays.col.shape[-1])
+    expected = (
+        (*a.shape[:-2], lines + 1),
+        entries,
+        (*entries, *block) if a.layout in _BLOCKED else entries,
+    )
+    shapes = tuple(tuple(array.shape) for array in arrays)
+    if shapes != expected:
+        raise RuntimeError(
+            f"{caller}: expected a {a.layout} tensor of shape {tuple(a.shape)} to have pointers, "
+            f"indices and values of shapes {expected}, but got {shapes}"
+        )
+    return arrays, limit
+
+
 def validate_indices(caller: str, a: Tensor) -> None:
     """Raises unless the indices of `a`, in any sparse layout, are valid. Waits for the device."""
     if a.layout == torch.sparse_coo:
         return _validate_coo(caller, a)
-    pointers, indices, values = _compressed(a)
-    block = values.shape[-2:] if a.layout in _BLOCKED else (1, 1)
-    lines, limit = (size // side for size, side in zip(a.shape[-2:], block, strict=True))
+    (pointers, indices, _), limit = _checked_arrays(caller, a)
     if a.layout not in _BY_ROWS:
-        lines, limit = limit, lines
         caller += f" (reading {a.layout} as its transpose)"
-    if pointers.shape[-1] != lines + 1:
-        raise RuntimeError(
-            f"{caller}: expected {lines + 1} row pointers for the shape {tuple(a.shape)}, "
-            f"but got {pointers.shape[-1]}"
-        )
-    entries = values.shape[:-2] if a.layout in _BLOCKED else values.shape
-    if entries != indices.shape:
-        raise RuntimeError(
-            f"{caller}: expected a value for each of {tuple(indices.shape)} indices, "
-            f"but got {tuple(entries)}"
-        )
     torch.ops.spmm._csr_validate(pointers, indices, limit, caller)
 
 
@@ -111,7 +119,7 @@ def csr_arrays(caller: str, a: Tensor, *, transposed: bool = False) -> CsrArrays
     """`a` or its transpose as CSR. Free for CSR, and for the transpose of CSC."""
     check_matrix(caller, a)
     if a.layout == (torch.sparse_csc if transposed else torch.sparse_csr):
-        return _compressed(a)
+        return _checked_arrays(caller, a)[0]
     validate_indices(caller, a)
     rows, columns, values = _coordinates(a)
     if transposed:

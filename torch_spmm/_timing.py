@@ -50,7 +50,8 @@ def graph_time(calls: Sequence[Call], *, replays: int = 15) -> float:
             graph.replay()
             event.record()
         stream.synchronize()
-    return statistics.median(a.elapsed_time(b) for a, b in pairwise(events)) * 1e3 / count
+    milliseconds: float = statistics.median(a.elapsed_time(b) for a, b in pairwise(events))
+    return milliseconds * 1e3 / count
 
 
 def wall_time(calls: Sequence[Call], *, cuda: bool, rounds: int = 9) -> float:

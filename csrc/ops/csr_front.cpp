@@ -43,6 +43,13 @@ Arrays unpack(const char* op, const Tensor& a, const Tensor& b) {
   TORCH_CHECK(arrays.crow.dim() == a.dim() - 1 && arrays.crow.sym_size(-1) == a.sym_size(-2) + 1,
               op, ": expected a of shape ", a.sym_sizes(), " to have ", a.sym_size(-2) + 1,
               " row pointers for each matrix, but got ", arrays.crow.sym_sizes());
+  for (const Tensor* array : {&arrays.crow, &arrays.col, &arrays.values}) {
+    TORCH_CHECK(array->dim() == a.dim() - 1 &&
+                    array->sym_sizes().slice(0, a.dim() - 2) == a.sym_sizes().slice(0, a.dim() - 2),
+                op, ": expected a of shape ", a.sym_sizes(),
+                " to have arrays for each matrix of its batch, but got one of shape ",
+                array->sym_sizes());
+  }
   TORCH_CHECK(b.dim() > 0 && b.sym_size(b.dim() == 1 ? 0 : -2) == a.sym_size(-1), op,
               ": expected b to have ", a.sym_size(-1), " rows to match a of shape ", a.sym_sizes(),
               ", but got shape ", b.sym_sizes());

@@ -36,8 +36,9 @@ std::vector<std::string> explain(const Tensor& crow, const Tensor& col, const Te
             kernel == cpu::Kernel::kAvx2 ? "the tensors are on a CPU that has AVX2"
                                          : "the tensors are on a CPU without AVX2"};
   }
-  TORCH_CHECK(gpu->size() == 2 && (*gpu)[0] > 0 && (*gpu)[1] >= 48 * int64_t{1024}, op,
-              ": expected multiprocessors and shared bytes, but got ", *gpu);
+  TORCH_CHECK(gpu->size() == 2 && (*gpu)[0] > 0 && (*gpu)[0] < 100'000 && (*gpu)[1] >= 49'152 &&
+                  (*gpu)[1] < 100'000'000,
+              op, ": expected multiprocessors and shared bytes, but got ", *gpu);
   if (call.output_is_empty()) return {"none", "the result is empty"};
   const Gpu card{static_cast<int>((*gpu)[0]), static_cast<int>((*gpu)[1])};
   const csr::Choice choice =

@@ -30,11 +30,13 @@ Tensor addmm_autograd(const Tensor& input, const Tensor& crow, const Tensor& col
   return with_raising_backward(kAddmm, {input, values, b}, compute);
 }
 
-// Casts as torch.mm does: to the context's dtype, leaving float64 alone.
+// Casts as torch.mm does: to the context's dtype, leaving float64 alone. Autocast's cache is not
+// used, as it misses changes to a weight.
 template <c10::DeviceType kDevice>
 struct Autocast {
   static Tensor cast(const Tensor& tensor) {
-    return at::autocast::cached_cast(at::autocast::get_autocast_dtype(kDevice), tensor, kDevice);
+    if (!at::autocast::is_eligible(tensor, kDevice)) return tensor;
+    return tensor.to(at::autocast::get_autocast_dtype(kDevice));
   }
 
   static c10::DispatchKey key() {

@@ -20,6 +20,8 @@ namespace {
 using csr::Problem;
 
 constexpr int kStripVectors = 8;
+// A long row is summed in runs: one running float32 total stops growing near 2^24 terms.
+constexpr int64_t kRunEntries = 2048;
 constexpr int64_t kProductsPerThread = 1 << 15;  // below this, waking a thread costs more
 
 template <typename Isa, typename T, typename Index, bool kExtremum>
@@ -84,29 +86,40 @@ class Rows {
   }
 
   template <int kVectors, int kLanes>
+  void reduce_run(Vector<T, kLanes> (&totals)[kVectors], int64_t entry, int64_t end,
+                  int64_t column) const {
+    using V = Vector<T, kLanes>;
+    const Scalar start = kExtremum && end > entry ? -std::numeric_limits<Scalar>::infinity() : 0;
+    for (V& total : totals) total = V{} + start;
+    // A narrow strip keeps two totals, so that it does not wait on one chain of additions.
+    if constexpr (kVectors < kStripVectors) {
+      V others[kVectors];
+      for (V& other : others) other = V{} + start;
+      for (; entry + 1 < end; entry += 2) {
+        accumulate<kVectors, kLanes>(totals, entry, column);
+        accumulate<kVectors, kLanes>(others, entry + 1, column);
+      }
+      for (int i = 0; i < kVectors; ++i) combine(totals[i], others[i]);
+    }
+    for (; entry < end; ++entry) accumulate<kVectors, kLanes>(totals, entry, column);
+  }
+
+  template <int kVectors, int kLanes>
   void strip(int64_t column) const {
     using V = Vector<T, kLanes>;
-    // A narrow strip keeps two totals, so that it does not wait on one chain of additions.
-    constexpr int kChains = kVectors < kStripVectors ? 2 : 1;
-    const Scalar start = kExtremum && end_ > begin_ ? -std::numeric_limits<Scalar>::infinity() : 0;
-    V totals[kChains][kVectors];
-    for (auto& chain : totals) {
-      for (V& total : chain) total = V{} + start;
+    V totals[kVectors];
+    reduce_run<kVectors, kLanes>(totals, begin_, std::min(begin_ + kRunEntries, end_), column);
+    for (int64_t entry = begin_ + kRunEntries; entry < end_; entry += kRunEntries) {
+      V run[kVectors];
+      reduce_run<kVectors, kLanes>(run, entry, std::min(entry + kRunEntries, end_), column);
+      for (int i = 0; i < kVectors; ++i) combine(totals[i], run[i]);
     }
-    int64_t entry = begin_;
-    for (; entry + kChains <= end_; entry += kChains) {
-      for (int chain = 0; chain < kChains; ++chain) {
-        accumulate<kVectors, kLanes>(totals[chain], entry + chain, column);
-      }
-    }
-    if (kChains > 1 && entry < end_) accumulate<kVectors, kLanes>(totals[0], entry, column);
 
     T* out = static_cast<T*>(p_.out) + item_ * p_.out_batch_stride + row_ * p_.out_row_stride;
 #pragma GCC unroll 8
     for (int i = 0; i < kVectors; ++i) {
-      if constexpr (kChains > 1) combine(totals[0][i], totals[1][i]);
       // Adding zero keeps an empty row at +0 under a negative scale.
-      const V result = scale_ * totals[0][i] + Scalar{0};
+      const V result = scale_ * totals[i] + Scalar{0};
       const int64_t first = column + int64_t{i} * kLanes;
       if (p_.input.data == nullptr) {
         Isa::template store<kLanes>(out + first, result);

@@ -2,6 +2,7 @@
 #include "kernels/csr/choice.h"
 
 #include <sstream>
+#include <stdexcept>
 
 #include "kernels/csr/shapes.h"
 
@@ -35,7 +36,12 @@ Pick pick(const Problem& p, const Gpu& gpu) {
       p.rows * p.batch <= int64_t{gpu.multiprocessors} * kStagedBlocks) {
     return {Kernel::kBlock, "the rows are long, and few enough to have a block each at once"};
   }
-  if (p.width == 1 && p.nnz * p.batch >= 1'500'000 && has_32_bit_row_stride(p)) {
+  if (p.width == 1 && p.mean_row() >= 128 && 16 * p.mean_row() >= static_cast<double>(p.inner) &&
+      p.rows * p.batch >= int64_t{gpu.multiprocessors} * 8) {
+    return {Kernel::kVector,
+            "b is a vector, and a is so dense that no row can be far above the mean"};
+  }
+  if (p.width == 1 && (p.nnz + p.rows) * p.batch >= 1'300'000 && has_32_bit_row_stride(p)) {
     return {Kernel::kStream, "b is a vector, so reading a is most of the work"};
   }
   if (panel_pays(p, gpu)) {
@@ -52,8 +58,10 @@ Choice choose(const Problem& p, const Gpu& gpu, const Overrides& overrides) {
   Choice choice;
   choice.kernel = picked.kernel;
   choice.reason = picked.reason;
-  choice.flags = overrides.get(Setting::kFlags, 0);
   shape_launch(p, gpu, overrides, choice);
+  if (choice.chunk > 0 && (p.nnz + p.rows) / choice.chunk >= int64_t{1} << 29) {
+    throw std::invalid_argument("a has too many entries for it");
+  }
   return choice;
 }
 

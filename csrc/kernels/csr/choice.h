@@ -20,7 +20,7 @@ constexpr int kThreads = 256;
 
 // What a multiprocessor holds at a time: blocks of the staged kernel, warps of the stream kernel.
 constexpr int kStagedBlocks = 4;
-constexpr int kStreamWarps = 32;
+constexpr int kStreamWarps = 24;
 
 // The panel kernel keeps 128 bytes of each row of b on chip, in a ring of buffers.
 constexpr int kPanelBuffers = 3;
@@ -50,25 +50,15 @@ struct Choice {
   int64_t chunk = 0;    // entries per block where blocks share rows, else 0
   int passes = 1;       // staged: column panels that a block takes in turn
   PanelShape panel;     // with kPanel, the fields above describe its fallback, the staged kernel
-  int flags = 0;
 
   std::string_view name() const { return kKernelNames.at(static_cast<size_t>(kernel)); }
   std::string describe(const Problem& problem) const;
 };
 
-enum class Setting : uint8_t {
-  kRepack,
-  kAcross,
-  kAlong,
-  kChunk,
-  kPasses,
-  kThreads,
-  kCapacity,
-  kFlags
-};
+enum class Setting : uint8_t { kRepack, kAcross, kAlong, kChunk, kPasses, kThreads, kCapacity };
 
-constexpr std::array<std::string_view, 8> kSettingNames{"repack", "across",  "along",    "chunk",
-                                                        "passes", "threads", "capacity", "flags"};
+constexpr std::array<std::string_view, 7> kSettingNames{"repack", "across",  "along",   "chunk",
+                                                        "passes", "threads", "capacity"};
 
 // What to use instead of the rule's own choice: `kernel=`, and settings for tests and tuning.
 struct Overrides {

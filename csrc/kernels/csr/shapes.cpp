@@ -45,14 +45,17 @@ void choose_access(const Problem& p, const Overrides& overrides, Choice& choice)
                       ((is_panel || choice.kernel == Kernel::kStaged) && !has_32_bit_row_stride(p));
   const bool wanted = overrides.get(Setting::kRepack, !in_vectors && repack_pays(p) ? 1 : 0) != 0;
   choice.repack = p.inner > 0 && (needed || wanted);
-  choice.vector = in_vectors || choice.repack ? vector_elements(p.dtype) : 1;
+  choice.vector = in_vectors || choice.repack || is_panel ? vector_elements(p.dtype) : 1;
 }
 
-// Narrow panels keep more rows of b in L1, which pays where long rows reuse them. Wide ones spend
-// fewer instructions on each column, which pays where b fits anyway or rows are short.
+// Where even a 128-byte panel of b outgrows L2, all blocks should work on the same panel at a time.
+bool panel_outgrows_l2(const Problem& p) { return p.inner > 200'000; }
+
+// Panels of 128 bytes keep the most rows of b in L1. Wider ones spend fewer instructions on each
+// column, which pays for short rows over a small b, and suit device memory better.
 int staged_lanes(const Problem& p, int vector) {
-  if (vector == 1 || p.inner <= 2560) return kWarp;
-  return p.mean_row() >= 24 ? 8 : 16;
+  if (vector == 1 || (p.inner <= 2560 && p.mean_row() < 64)) return kWarp;
+  return panel_outgrows_l2(p) ? 16 : 8;
 }
 
 // Blocks run in waves, and a last wave that is nearly empty still costs half of a full one.
@@ -74,13 +77,12 @@ void shape_staged(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
   // Every group walks a multiple of eight entries. Larger chunks would need over 48 KiB on chip.
   const int64_t step = std::max(kThreads, kThreads / choice.across * 8);
   const int64_t most = choice.across == kWarp ? 1536 : 2048;
-  // In a long launch, giving that room to L1 pays: 12% to 20% on a stencil.
-  const bool is_long = p.nnz > 4 * most * gpu.multiprocessors * kStagedBlocks && choice.across >= 8;
+  const int64_t most_passes = panel_outgrows_l2(p) ? 1 : std::min<int64_t>(panels, 4);
 
   Choice trial = choice;
   double least_cost = std::numeric_limits<double>::infinity();
-  for (trial.passes = 1; trial.passes <= std::min<int64_t>(panels, 4); trial.passes *= 2) {
-    for (trial.chunk = step; trial.chunk <= (is_long ? 1536 : most); trial.chunk += step) {
+  for (trial.passes = 1; trial.passes <= most_passes; trial.passes *= 2) {
+    for (trial.chunk = step; trial.chunk <= most; trial.chunk += step) {
       const double cost = staged_cost(p, gpu, trial, panels);
       if (cost >= least_cost) continue;
       least_cost = cost;
@@ -98,8 +100,8 @@ void shape_stream(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
   require(has_32_bit_row_stride(p), "it needs the rows of b to lie under 2 GiB apart");
   const double per_warp =
       real(p.nnz + p.rows) * real(p.batch * p.width) / (gpu.multiprocessors * kStreamWarps);
-  const auto chunk = static_cast<int64_t>(std::ceil(per_warp / std::ceil(per_warp / 8192)));
-  choice.chunk = setting(overrides, Setting::kChunk, std::max<int64_t>(chunk, 248), 1, 1 << 20);
+  const auto chunk = static_cast<int64_t>(std::ceil(per_warp / std::ceil(per_warp / 16'384)));
+  choice.chunk = setting(overrides, Setting::kChunk, std::max<int64_t>(chunk, 192), 1, 1 << 20);
 }
 
 void shape_rows(const Problem& p, const Overrides& overrides, Choice& choice) {
@@ -119,8 +121,7 @@ void shape_rows(const Problem& p, const Overrides& overrides, Choice& choice) {
   const int64_t chunk = std::max(kThreads / choice.across * 32, 1024);
   const bool shares_rows = std::min(p.nnz, p.inner) > 4 * chunk || p.nnz > 4 * chunk * p.rows;
   choice.chunk = setting(overrides, Setting::kChunk, shares_rows ? chunk : 0, 0, 1 << 30);
-  const int64_t blocks = ceil_div(p.rows, kThreads / (choice.across * choice.along));
-  require(blocks + p.nnz / std::max(choice.chunk, chunk) < kInt32Limit,
+  require(ceil_div(p.rows, kThreads / (choice.across * choice.along)) < kInt32Limit / 2,
           "a has too many rows for it");
 }
 
@@ -161,8 +162,9 @@ void shape_panel(const Problem& p, const Gpu& gpu, const Overrides& overrides, C
   panel.threads = power_of_two(overrides, Setting::kThreads, best_panel_threads(p, gpu), kWarp,
                                max_panel_threads(element_bytes(p.dtype)));
   require(panel_tiles(p, panel.threads) < kInt32Limit, "the result is too large for it");
-  // Past twice the expected steps, the staged kernel is faster. The limit keeps sums in 32 bits.
-  constexpr int64_t kLimit = 1 << 23;
+  // Past twice the expected steps, the staged kernel is faster. It is also more accurate on very
+  // long rows, which a lane here would sum in one run.
+  constexpr int64_t kLimit = 1 << 16;
   const int64_t wanted = std::min<int64_t>(std::llround(2 * panel_steps(p, gpu)) + 8, kLimit);
   const int64_t capacity =
       std::clamp<int64_t>(affordable_panel_capacity(p, panel.phases), 0, wanted);

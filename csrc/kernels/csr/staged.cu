@@ -6,6 +6,9 @@
 // span groups are finished by a segmented scan, rows that span blocks by the join kernel. Empty
 // rows hold no entry, so they are dealt out apart, an equal number of rows to each block.
 //
+// Where a chunk's rows turn out even, its groups take whole rows instead. That needs no scan, and
+// neighbouring rows move through b in step, so that L1 serves more of a banded matrix's gather.
+//
 // Bound by the level of the memory hierarchy that serves the gather from b.
 // Needs M and K below 2^31, and row strides below 2^31 bytes.
 #include <algorithm>
@@ -30,7 +33,6 @@ struct Shape {
   int panels;
   int vectors;
   int rows_per_block;
-  int flags;
   int b_row_bytes;
   int out_row_bytes;
   bool aligned;  // Problem::has_aligned_entries
@@ -247,9 +249,7 @@ struct Block {
   __device__ bool rows_are_even() const {
     const Stage& stage = shared.stage;
     const int rounds = ((stage.last_row - stage.first_row) >> (kLogThreads - shape.log_across)) + 1;
-    if (shape.flags & 1) return false;
-    if (shape.flags & 2) return rounds <= 16;
-    return rounds <= shape.run && rounds * (9 * (stage.longest + 5) + 40) < 14 * shape.run + 200;
+    return rounds <= shape.run && rounds * (9 * (stage.longest + 5) + 80) < 14 * shape.run + 250;
   }
 
   // The total of the staged entries from `begin` to `end`, read in aligned fours.
@@ -369,7 +369,6 @@ void launch_staged(const Problem& p, const Choice& choice, const Partials& parti
   shape.rows_per_block = static_cast<int>(ceil_div(p.rows, blocks));
   shape.b_row_bytes = static_cast<int>(p.b.row_stride * element_bytes(p.dtype));
   shape.out_row_bytes = static_cast<int>(p.out_row_stride * element_bytes(p.dtype));
-  shape.flags = choice.flags;
   shape.aligned = p.has_aligned_entries();
   const dim3 grid(blocks, ceil_div(shape.panels, choice.passes), p.batch);
 

@@ -27,7 +27,6 @@ struct Shape {
   int out_row_bytes;
   int pointer_bytes;
   bool aligned;  // Problem::has_aligned_entries
-  int flags;
 };
 
 // A range of entries, counted from the start of the warp's first tile.
@@ -75,9 +74,9 @@ struct Rows {
 // A warp's shared memory, in which the lanes that hold entries hand totals to those that hold rows.
 template <typename Sums>
 struct Exchange {
-  Pack<Sums, kPerLane> running[kWarp];  // each lane's totals since the last row end in that lane
-  Sums carried[kWarp];                  // what came before each lane, since the last row end
-  uint2 ends[kWarp];                    // a byte for each entry: 1 where it ends its row
+  Pack<Sums, 4> running[2][kWarp];  // each lane's totals since the last row end in that lane
+  Sums carried[kWarp];              // what came before each lane, since the last row end
+  uint2 ends[kWarp];                // a byte for each entry: 1 where it ends its row
 
   __device__ void mark_end(Local span, int tile) {
     const unsigned last = span.end - 1u - tile;
@@ -94,7 +93,11 @@ struct Exchange {
     for (int i = 1; i < kPerLane; ++i) {
       if (!ends_row(i - 1)) products.at[i].combine(products.at[i - 1]);
     }
-    running[lane] = products;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const Sums* four = products.at + 4 * half;
+      if ((half ? own.y : own.x) != 0) running[half][lane] = {{four[0], four[1], four[2], four[3]}};
+    }
 
     const bool any_end = (own.x | own.y) != 0;
     Sums open = ends_row(kPerLane - 1) ? Sums::identity() : products.at[kPerLane - 1];
@@ -114,7 +117,7 @@ struct Exchange {
   // For a row that has entries in this tile, and ends in it.
   __device__ Sums total_of(Local span, int tile) const {
     const unsigned last = (span.end - 1u - tile) % kTile;
-    Sums sums = reinterpret_cast<const Sums*>(running)[last];
+    Sums sums = running[last / 4 % 2][last / kPerLane].at[last % 4];
     if (span.begin < tile + static_cast<int>(last / kPerLane * kPerLane)) {
       sums.combine(carried[last / kPerLane]);
     }
@@ -135,18 +138,23 @@ struct Warp {
     return int64_t{blockIdx.x} * kWarps + fresh_thread_index() / kWarp;
   }
 
-  // The products of this lane's entries; those outside the chunk count as absent.
   template <typename Index>
-  __device__ Pack<Sums, kPerLane> multiply(Cursor<T, Index> cursor, const char* b, Local entries,
-                                           int tile) {
+  __device__ void fetch(Fetched<T, Index> (&fetched)[kPerLane], Cursor<T, Index> cursor,
+                        Local entries, int tile) const {
     const int first = tile + threadIdx.x % kWarp * kPerLane;
-    const bool whole = entries.begin <= tile && tile + kTile <= entries.end;
-    Fetched<T, Index> fetched[kPerLane];
     if (shape.aligned && first + kPerLane <= entries.end) {
       cursor.fetch_aligned(fetched);
     } else {
       cursor.fetch(fetched, 1, entries.end - first);
     }
+  }
+
+  // The products of this lane's entries; those outside the chunk count as absent.
+  template <typename Index>
+  __device__ Pack<Sums, kPerLane> multiply(const Fetched<T, Index> (&fetched)[kPerLane],
+                                           const char* b, Local entries, int tile) {
+    const int first = tile + threadIdx.x % kWarp * kPerLane;
+    const bool whole = entries.begin <= tile && tile + kTile <= entries.end;
     const int b_row_bytes = pinned(shape.b_row_bytes);
     Pack<Sums, kPerLane> products;
 #pragma unroll
@@ -174,14 +182,17 @@ struct Warp {
         Epilogue<T, 1>(p, blockIdx.z, blockIdx.y).first_row() + first_row * p.out_row_stride));
     const int head_row = pinned(has_head ? 0 : -1);
 
+    Fetched<T, Index> fetched[kPerLane];
+    fetch(fetched, cursor, entries, 0);
     Sums open = Sums::identity();
 #pragma unroll 1
     for (int tile = 0, row = 0; tile == 0 || tile < entries.end; tile += kTile) {
       auto products = Pack<Sums, kPerLane>::filled(Sums::identity());
-      if (entries.end > 0) products = multiply(cursor, b, entries, tile);
-      cursor = cursor + kTile;
-
+      if (entries.end > 0) products = multiply(fetched, b, entries, tile);
       const Local span = rows.window(shape, row);
+      cursor = cursor + kTile;
+      fetch(fetched, cursor, entries, tile + kTile);
+
       rows.for_each_ending_by(shape, tile + kTile, row, span,
                               [&](int, Local ended) { exchange.mark_end(ended, tile); });
       __syncwarp();
@@ -215,7 +226,7 @@ struct Warp {
     // The clamps matter only for row pointers that some warp will report.
     const int64_t first = max(min(places[0] - first_row, p.nnz), int64_t{0});
     const int64_t end = max(min(min(places[1] - end_rows[1], p.nnz), first + shape.chunk), first);
-    const int64_t origin = first & -kPerLane;
+    const int64_t origin = first & -64;  // tiles are then whole lines of the cache
     const Local entries{pinned(static_cast<int>(first - origin)),
                         pinned(static_cast<int>(end - origin))};
     const Rows rows{pinned(a.pointer_address(first_row)),
@@ -223,8 +234,8 @@ struct Warp {
                     end_rows[1] - first_row, entries.begin};
 
     // Keeps device memory busy while the pointers are checked.
-    for (int at = lane * 32; at < min(entries.end, (shape.flags & 7) * kTile); at += 32 * kWarp) {
-      a.with_cursor(origin + at, [](auto cursor) { cursor.prefetch(); });
+    if (lane * 32 < min(entries.end, kTile)) {
+      a.with_cursor(origin + lane * 32, [](auto cursor) { cursor.prefetch(); });
     }
     const int64_t began = max(a.pointer(first_row), int64_t{0});
 #pragma unroll 1
@@ -272,18 +283,18 @@ void launch_stream(const Problem& p, const Choice& choice, const Gpu& gpu, const
   const Shape shape{static_cast<int>(choice.chunk),
                     static_cast<int>(p.b.row_stride * element_bytes(p.dtype)),
                     static_cast<int>(p.out_row_stride * element_bytes(p.dtype)),
-                    p.crow.is_int64 ? 8 : 4,
-                    p.has_aligned_entries(),
-                    choice.flags};
+                    p.crow.is_int64 ? 8 : 4, p.has_aligned_entries()};
   const dim3 grid(ceil_div(partials.chunks, kWarps), p.width, p.batch);
   dispatch_total(p.dtype, 1, p.reduce, [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
     // Scattered columns want all the L1 they can get. The driver keeps 1 KiB for each block.
     const int shared_bytes =
         kStreamWarps * sizeof(Exchange<Total<T, 1, Op>>) + kStreamWarps / kWarps * 1024;
-    const int percent =
-        choice.flags & 8 ? 0 : std::min<int>(ceil_div(100 * shared_bytes, gpu.shared_bytes), 100);
-    launch("the stream kernel", stream_kernel<T, Op>, {grid, kWarps * kWarp, 0, percent}, stream, p,
-           shape, partials);
+    const int percent = std::min<int>(ceil_div(100 * shared_bytes, gpu.shared_bytes), 100);
+    check_cuda(cudaFuncSetAttribute(stream_kernel<T, Op>,
+                                    cudaFuncAttributePreferredSharedMemoryCarveout, percent),
+               "dividing on-chip memory");
+    launch("the stream kernel", stream_kernel<T, Op>, {grid, kWarps * kWarp}, stream, p, shape,
+           partials);
   });
 }
 

@@ -1,0 +1,33 @@
+"""Runs clang-tidy on the host C++, a file to a core."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from torch.utils import cpp_extension
+
+
+def main() -> int:
+    has_cuda = cpp_extension.CUDA_HOME is not None
+    headers = [*cpp_extension.include_paths("cuda" if has_cuda else "cpu")]
+    headers.append(sysconfig.get_paths()["include"])
+    flags = ["-std=c++20", "-Wall", "-Wextra", "-Icsrc", *(f"-isystem{each}" for each in headers)]
+    sources = [
+        path for path in Path("csrc").rglob("*.cpp") if has_cuda or not path.stem.endswith("_cuda")
+    ]
+
+    def check(source: Path) -> int:
+        command = ["clang-tidy", "--quiet", str(source), "--", *flags]
+        run = subprocess.run(command, capture_output=True, text=True)
+        print(f"clang-tidy {source}: " + (run.stdout + run.stderr if run.returncode else "clean"))
+        return run.returncode
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return int(any(list(pool.map(check, sorted(sources)))))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,53 @@
+# Every target creates .venv if needed. setup.py lists the variables that steer the build.
+PYTHON ?= python3
+# The release that the figures in docs/performance.md were measured with; any from 2.11 on works.
+TORCH ?= torch==2.11.0
+
+VENV := .venv
+READY := $(VENV)/.installed
+# For ninja and for the commands that compute-sanitizer starts.
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+CXX_FILES := $(shell find csrc -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
+SANITIZE := PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --kernel-name kns=spmm
+
+.PHONY: build debug demo test bench sanitize lint format clean
+
+build: $(READY)
+	$(VENV)/bin/python setup.py --quiet build_ext --inplace
+
+debug: $(READY)
+	SPMM_DEBUG=1 python setup.py --quiet build_ext --inplace
+
+demo: build
+	$(VENV)/bin/python -m bench.demo $(if $(FILE),"$(FILE)")
+
+test: build
+	$(VENV)/bin/python -m pytest -q
+
+bench: build
+	$(VENV)/bin/python -m bench $(if $(MATRICES),"$(MATRICES)")
+
+sanitize: build
+	$(SANITIZE) --tool memcheck python -m pytest -q -m "cuda and kernels"
+	$(SANITIZE) --tool racecheck python -m pytest -q -m "cuda and kernels"
+
+lint: $(READY)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	clang-format --dry-run --Werror $(CXX_FILES)
+	$(VENV)/bin/python .ci/clang_tidy.py
+
+format: $(READY)
+	$(VENV)/bin/ruff format .
+	clang-format -i $(CXX_FILES)
+
+clean:
+	rm -rf build torch_spmm/_C*.so
+
+$(READY): requirements-dev.txt
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet "$(TORCH)" -r requirements-dev.txt
+	echo "$(CURDIR)" > "$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/torch_spmm.pth"
+	touch $@

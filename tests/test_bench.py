@@ -1,0 +1,85 @@
+"""The benchmark, the demo and the README's example."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import scipy.io
+import scipy.sparse
+import torch
+from support import small_a, small_x
+
+from bench import __main__ as bench
+from bench import demo, matrices
+from bench.reference import Reference
+
+
+@pytest.fixture
+def folder(tmp_path):
+    matrix = scipy.sparse.random(60, 40, density=0.2, format="csr", random_state=0)
+    scipy.sparse.save_npz(tmp_path / "first.npz", matrix)
+    scipy.io.mmwrite(tmp_path / "second.mtx", matrix)
+    return tmp_path
+
+
+def test_table_and_json(folder, device, capsys):
+    saved = folder / "results.json"
+    bench.main([str(folder), "--suite", "real", "--device", device, "--json", str(saved)])
+    results = json.loads(saved.read_text())["results"]
+    assert [(each["matrix"], each["width"], each["nnz"]) for each in results] == [
+        (name, width, 480) for name in ("first", "second") for width in (32, 256)
+    ]
+    for each in results:
+        assert set(each["peers"]) == (
+            {"torch"} if device == "cpu" else {"torch", "cusparse", "dense"}
+        )
+        assert each["ratios"]["torch"] == pytest.approx(
+            each["peers"]["torch"] / each["microseconds"]
+        )
+        assert each["gflops"] == pytest.approx(2 * 480 * each["width"] / each["microseconds"] / 1e3)
+    assert re.search(r"float32 real +4 cases: [\d.]+x torch", capsys.readouterr().out)
+
+
+def test_generators():
+    stencil = matrices.get("stencil5", "cpu")
+    assert stencil.nnz == 13**3
+    assert stencil.col[:8].tolist() == [0, 1, 5, 6, 25, 26, 30, 31]
+    assert (matrices.get("uniform64x9", "cpu").col.view(64, 9).diff() > 0).all()
+    assert (matrices.get("drawn64x9", "cpu").col.view(64, 9).diff() < 0).any()
+    lengths = matrices.get("rmat10", "cpu").crow.diff()
+    assert len(lengths) == 1024
+    assert lengths.max() > 20 * lengths.float().mean()
+
+
+@pytest.mark.parametrize("error", [1e-3, torch.nan])
+def test_the_reference_notices_one_wrong_element(error):
+    reference = Reference(small_a(), small_x())
+    result = small_a().to_dense() @ small_x()
+    reference.check(result)
+    result[2, 1] += error
+    with pytest.raises(ArithmeticError, match="1 of 6"):
+        reference.check(result)
+
+
+def test_demo_on_a_file(folder, capsys):
+    demo.main([str(folder / "second.mtx")])
+    printed = capsys.readouterr().out
+    assert "60 x 40 with 480 entries" in printed
+    assert re.search(r"torch.sparse.mm +[\d.]+ us", printed)
+
+
+@pytest.mark.parametrize("name", ["missing.npz", "cut.mtx", "cut.npz", "notes.txt"])
+def test_demo_names_a_file_that_it_cannot_read(folder, capsys, name):
+    (folder / "cut.mtx").write_text("%%MatrixMarket matrix coordinate real general\n2 2 3\n1 1 1\n")
+    (folder / "cut.npz").write_bytes((folder / "first.npz").read_bytes()[:100])
+    with pytest.raises(SystemExit):
+        demo.main([str(folder / name)])
+    assert f"{name}: " in capsys.readouterr().err
+
+
+def test_the_readme_example():
+    readme = (Path(__file__).parents[1] / "README.md").read_text()
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
+    torch.testing.assert_close(names["y"], names["a"].to_dense() @ names["b"], rtol=1e-3, atol=1e-3)
