@@ -24,6 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--dtype", nargs="+", choices=DTYPES, default=["float32"])
     add("--device", choices=("cuda", "cpu"), default="cuda" if torch.cuda.is_available() else "cpu")
     add("--kernel", help="force one of our kernels")
+    add("--prepared", action="store_true", help="time torch_spmm.prepare's product instead")
     add("--peers", nargs="*", choices=PEERS, default=PEERS)
     add("--eager", action="store_true", help="wall time of eager calls, not CUDA graph replays")
     add("--json", type=Path, help="also write the results to this file")
@@ -57,6 +58,7 @@ def _run(options: argparse.Namespace) -> None:
                 options.device,
                 kernel=options.kernel,
                 eager=options.eager,
+                prepared=options.prepared,
                 peers=options.peers,
             )
             results.append(result)
@@ -71,6 +73,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU, and PyTorch sees none")
+    if options.kernel and options.prepared:
+        parser.error("--kernel forces a stateless kernel, so it does not go with --prepared")
     try:
         _run(options)
     except (ValueError, OSError) as error:

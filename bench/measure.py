@@ -35,6 +35,7 @@ class Result:
     microseconds: float
     gflops: float
     gigabytes_per_second: float  # counting each operand and the result once
+    prepare_microseconds: float | None = None
     peers: dict[str, float] = field(default_factory=dict)  # microseconds, of each one's best
     variants: dict[str, float | str] = field(default_factory=dict)  # a time, or why there is none
 
@@ -88,6 +89,7 @@ def measure(
     *,
     kernel: str | None = None,
     eager: bool = False,
+    prepared: bool = False,
     peers: Sequence[str] = PEERS,
 ) -> Result:
     """A wrong result of ours raises. A peer that fails is recorded, and left out."""
@@ -100,6 +102,9 @@ def measure(
 
     options = {"kernel": kernel} if kernel else {}
     ours = [partial(torch.ops.spmm.csr_mm, *pair, **options) for pair in operands]
+    snapshots = [torch_spmm.prepare(a, n=case.width) for a, _ in operands] if prepared else []
+    if prepared:
+        ours = [partial(matrix, b) for matrix, (_, b) in zip(snapshots, operands, strict=True)]
     reference.check(ours[0]())
     time = timer(ours)
     result = Result(
@@ -110,11 +115,16 @@ def measure(
         width=case.width,
         column_major=case.column_major,
         dtype=str(dtype).removeprefix("torch."),
-        kernel=kernel or torch_spmm.explain(a, b).kernel,
+        kernel=kernel or torch_spmm.explain(snapshots[0] if prepared else a, b).kernel,
         microseconds=time,
         gflops=2 * a._nnz() * case.width / time / 1e3,
         gigabytes_per_second=_bytes(a, b) / time / 1e3,
     )
+
+    if prepared:
+        result.prepare_microseconds = _timing.wall_time(
+            [partial(torch_spmm.prepare, a)], cuda=b.is_cuda, rounds=3
+        )
 
     for peer, name, make in _peer_variants(a, b):
         if peer not in peers:

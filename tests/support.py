@@ -42,6 +42,11 @@ def random_csr(lengths, columns, device="cpu", dtype=torch.float32, index=torch.
     return csr(crow, col, values, (len(lengths), columns), device, dtype, index)
 
 
+def random_pruned(rows, columns, density, device="cpu", dtype=torch.float32):
+    dense = torch.randn(rows, columns) * (torch.rand(rows, columns) < density)
+    return dense.to(device, dtype).to_sparse_csr()
+
+
 def random_dense(*shape, device="cpu", dtype=torch.float32):
     return torch.randn(shape).to(device, dtype)
 

@@ -11,7 +11,7 @@ import torch
 from support import small_a, small_x
 
 from bench import __main__ as bench
-from bench import demo, matrices
+from bench import demo, linear, matrices
 from bench.reference import Reference
 
 
@@ -83,3 +83,13 @@ def test_the_readme_example():
     names = {}
     exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], names)
     torch.testing.assert_close(names["y"], names["a"].to_dense() @ names["b"], rtol=1e-3, atol=1e-3)
+
+
+def test_prepared_and_linear_benchmarks(folder, capsys):
+    saved = folder / "results.json"
+    bench.main(["--matrix", "rmat8", "--width", "8", "--prepared", "--json", str(saved)])
+    assert json.loads(saved.read_text())["results"][0]["prepare_microseconds"] > 0
+    linear.main(["--size", "64", "--kept", "0.1", "--batch", "2", "--json", str(saved)])
+    for each in json.loads(saved.read_text())["results"]:
+        assert each["ratio"] == pytest.approx(each["dense"] / each["microseconds"], rel=0.02)
+    assert "float16" in capsys.readouterr().out

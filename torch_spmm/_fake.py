@@ -36,10 +36,36 @@ def _csr_addmm(
     return _product(crow, col, values, b, input)
 
 
+def _prepared_mm(
+    crow: Tensor,
+    col: Tensor,
+    values: Tensor,
+    packed: object,
+    plan: Sequence[int],
+    b: Tensor,
+    input: Tensor | None,
+    beta: float,
+    alpha: float,
+    reduce: str,
+    activation: str,
+    linear: bool,
+    path: str | None,
+) -> Tensor:
+    inner = b.shape[-1 if linear or b.dim() == 1 else -2]
+    torch._check(
+        inner == plan[1], lambda: f"torch_spmm: expected {plan[1]} inputs, but got {inner}"
+    )
+    result = _product(
+        crow, col, values, b.unsqueeze(-1) if linear else b, *([] if input is None else [input])
+    )
+    return b.new_empty(result.shape[:-1]) if linear else result
+
+
 def _no_backward(grad: Tensor, size: Sequence[int], op: str) -> Tensor:
     return grad.new_empty(size)
 
 
 torch.library.register_fake("spmm::csr_mm_arrays", _csr_mm)
 torch.library.register_fake("spmm::csr_addmm_arrays", _csr_addmm)
+torch.library.register_fake("spmm::_prepared_mm", _prepared_mm)
 torch.library.register_fake("spmm::_no_backward", _no_backward)

@@ -1,11 +1,14 @@
 """Drop-ins for torch.sparse.mm and torch.addmm."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import torch
 from torch import Tensor
 
 from ._layouts import CsrArrays, check_tensor, csr_arrays, is_sparse
+from ._prepared import PreparedMatrix
+
+Matrix = Tensor | PreparedMatrix
 
 
 class SparseTimesDense(NamedTuple):
@@ -17,6 +20,14 @@ class SparseTimesDense(NamedTuple):
 
     def restore(self, result: Tensor) -> Tensor:
         return result.mT.contiguous() if self.transposed else result
+
+
+def as_tensor(matrix: Matrix) -> Tensor:
+    return matrix.to_sparse_csr() if isinstance(matrix, PreparedMatrix) else matrix
+
+
+def is_dense(matrix: Matrix) -> TypeGuard[Tensor]:
+    return isinstance(matrix, Tensor) and not is_sparse(matrix)
 
 
 def sparse_first(caller: str, a: Tensor, b: Tensor) -> SparseTimesDense | None:
@@ -50,15 +61,15 @@ def _is_csr_times_dense(a: Tensor, b: Tensor) -> bool:
     )
 
 
-def mm(a: Tensor, b: Tensor, *, reduce: str = "sum", layout: torch.layout | None = None) -> Tensor:
-    """``a @ b`` as a dense tensor, where either side may be CSR, CSC, COO, BSR or BSC.
+def mm(a: Matrix, b: Matrix, *, reduce: str = "sum", layout: torch.layout | None = None) -> Tensor:
+    """``a @ b`` as a dense tensor, where either side may be CSR, CSC, COO, BSR, BSC or prepared.
 
     The dense side may be a vector, a matrix or a batch of matrices. ``reduce`` combines the
     products of the stored entries: "sum", "mean", "amax" or "amin"; with no entries the result
     is 0. ``layout`` is that of a sparse result, so for these products it is None or strided.
 
-    CSR on the left and CSC on the right are used as they are. Anything else is converted on every
-    call, which waits for the device.
+    CSR or a prepared matrix on the left and CSC on the right are used as they are. Anything else
+    is converted on every call, which waits for the device.
     """
     caller = "torch_spmm.mm"
     if layout not in (None, torch.strided):
@@ -66,6 +77,9 @@ def mm(a: Tensor, b: Tensor, *, reduce: str = "sum", layout: torch.layout | None
             f"{caller}: expected layout to be None or torch.strided, as a product with a dense "
             f"operand is dense, but got {layout}"
         )
+    if isinstance(a, PreparedMatrix) and is_dense(b):
+        return a._multiply(b, reduce=reduce)
+    a, b = as_tensor(a), as_tensor(b)
     result: Tensor
     if _is_csr_times_dense(a, b):
         result = torch.ops.spmm.csr_mm.default(a, b, reduce=reduce)
@@ -82,7 +96,7 @@ def mm(a: Tensor, b: Tensor, *, reduce: str = "sum", layout: torch.layout | None
     return result
 
 
-def addmm(input: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+def addmm(input: Tensor, a: Matrix, b: Matrix, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """``beta * input + alpha * (a @ b)``, for the operands that :func:`mm` takes.
 
     ``input`` is dense and broadcasts to the result. With ``beta=0`` its contents are ignored.
@@ -92,6 +106,9 @@ def addmm(input: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float 
     check_tensor(caller, "input", input)
     if is_sparse(input):
         raise RuntimeError(f"{caller}: expected input to be dense, but got {input.layout}")
+    if isinstance(a, PreparedMatrix) and is_dense(b):
+        return a._multiply(b, input, beta=beta, alpha=alpha)
+    a, b = as_tensor(a), as_tensor(b)
     result: Tensor
     if _is_csr_times_dense(a, b):
         result = torch.ops.spmm.csr_addmm.default(input, a, b, beta=beta, alpha=alpha)

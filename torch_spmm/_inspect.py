@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._functional import sparse_first
+from ._functional import Matrix, as_tensor, is_dense, sparse_first
 from ._layouts import check_matrix, check_tensor, is_sparse, validate_indices
+from ._prepared import PreparedMatrix
+from .nn import GraphAggregate, SparseLinear
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """A kernel's name, as ``kernel=`` takes it, and why it was chosen."""
+    """A kernel's name, and why it was chosen."""
 
     kernel: str
     reason: str
@@ -20,15 +22,28 @@ class Explanation:
         return f"{self.kernel}: {self.reason}"
 
 
-def explain(a: Tensor, b: Tensor) -> Explanation:
-    """The kernel that ``mm(a, b)`` would run on the tensors' device, and why."""
-    product = sparse_first("torch_spmm.explain", a, b)
+def _gpu(device: torch.device) -> list[int] | None:
+    if device.type != "cuda":
+        return None
+    card = torch.cuda.get_device_properties(device)
+    return [card.multi_processor_count, card.shared_memory_per_block_optin]  # type: ignore[attr-defined]
+
+
+def explain(a: Matrix | SparseLinear | GraphAggregate, b: Matrix) -> Explanation:
+    """The kernel that ``mm(a, b)``, or the layer ``a`` on the input ``b``, would run, and why."""
+    reduce, linear = (
+        a.reduce if isinstance(a, GraphAggregate) else "sum",
+        isinstance(a, SparseLinear),
+    )
+    a = a.matrix if isinstance(a, SparseLinear | GraphAggregate) else a
+    if isinstance(a, PreparedMatrix) and is_dense(b):
+        return Explanation(
+            *torch.ops.spmm._prepared_explain(*a._operands(), b, reduce, linear, _gpu(b.device))
+        )
+    product = sparse_first("torch_spmm.explain", as_tensor(a), as_tensor(b))
     if product is None:
         return Explanation("dense", "both operands are dense, so torch.matmul multiplies them")
-    gpu = None
-    if product.dense.is_cuda:
-        card = torch.cuda.get_device_properties(product.dense.device)
-        gpu = [card.multi_processor_count, card.shared_memory_per_block_optin]  # type: ignore[attr-defined]
+    gpu = _gpu(product.dense.device)
     return Explanation(*torch.ops.spmm._csr_explain(*product.arrays, product.dense, gpu))
 
 

@@ -91,6 +91,29 @@ def _counting(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, device=like.device).expand(*like.shape[:-1], count).contiguous()
 
 
+def entry_rows(crow: Tensor, nnz: int) -> Tensor:
+    """The row of each entry."""
+    return torch.searchsorted(crow.long().contiguous(), _counting(nnz, crow), right=True) - 1
+
+
+def compress(rows: Tensor, columns: Tensor, values: Tensor, row_count: int) -> CsrArrays:
+    """Valid coordinates as CSR, with each row's entries in the order given."""
+    rows, order = rows.sort(stable=True)
+    crow = torch.searchsorted(rows.contiguous(), _counting(row_count + 1, rows))
+    return CsrArrays(crow, columns.gather(-1, order), values.gather(-1, order))
+
+
+def canonical(a: CsrArrays, columns: int) -> CsrArrays:
+    """One valid matrix with its columns sorted and its repeats added up."""
+    keys = entry_rows(a.crow, len(a.col)) * columns + a.col
+    if (keys.diff() > 0).all():
+        return a
+    keys, places = keys.unique(return_inverse=True)
+    sums = a.values.new_zeros(len(keys), dtype=torch.float64)
+    sums.index_put_((places,), a.values.detach().double(), accumulate=True)
+    return compress(keys // columns, keys % columns, sums.to(a.values.dtype), len(a.crow) - 1)
+
+
 def _coordinates(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The row, the column and the value of each stored entry."""
     if a.layout == torch.sparse_coo:
@@ -99,8 +122,7 @@ def _coordinates(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             return a._indices()[0], a._indices()[1], a._values() + _zero_linked_to(a)
         return a._indices()[0], a._indices()[1], a._values()
     pointers, indices, values = _compressed(a)
-    entries = _counting(indices.shape[-1], indices)
-    lines = torch.searchsorted(pointers.long().contiguous(), entries, right=True) - 1
+    lines = entry_rows(pointers, indices.shape[-1])
     rows, columns = (lines, indices.long()) if a.layout in _BY_ROWS else (indices.long(), lines)
     if a.layout not in _BLOCKED:
         return rows, columns, values
@@ -124,7 +146,4 @@ def csr_arrays(caller: str, a: Tensor, *, transposed: bool = False) -> CsrArrays
     rows, columns, values = _coordinates(a)
     if transposed:
         rows, columns = columns, rows
-    rows, order = rows.sort(stable=True)
-    starts = _counting(a.shape[-1 if transposed else -2] + 1, rows)
-    crow = torch.searchsorted(rows.contiguous(), starts)
-    return CsrArrays(crow, columns.gather(-1, order), values.gather(-1, order))
+    return compress(rows, columns, values, a.shape[-1 if transposed else -2])

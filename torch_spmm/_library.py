@@ -23,5 +23,5 @@ def _refuse_cuda(*args: object, **kwargs: object) -> NoReturn:
 
 
 if not torch.ops.spmm._has_cuda():
-    for _op in ("spmm::csr_mm_arrays", "spmm::csr_addmm_arrays"):
+    for _op in ("spmm::csr_mm_arrays", "spmm::csr_addmm_arrays", "spmm::_prepared_mm"):
         torch.library.impl(_op, "cuda", _refuse_cuda)

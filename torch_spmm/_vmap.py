@@ -59,3 +59,18 @@ def _register(name: str, tensors: int) -> None:
 
 _register("csr_mm_arrays", tensors=4)
 _register("csr_addmm_arrays", tensors=5)
+
+
+def _prepared_rule(info: _Info, dims: Sequence[Any], *arguments: Any) -> tuple[Tensor, int]:  # noqa: ANN401
+    *matrix, b, input, beta, alpha, reduce, activation, linear, path = arguments
+    if any(dim is not None for dim in (*dims[:3], dims[6])):
+        raise RuntimeError("torch_spmm: vmap maps only the dense operand of a prepared matrix")
+    b = b.movedim(dims[5], 0)
+    as_columns = b.dim() == 2 and not linear  # each item is a vector
+    if as_columns:
+        b, input = b.t(), None if input is None else input.unsqueeze(-1)
+    options = beta, alpha, reduce, activation, linear, path
+    return torch.ops.spmm._prepared_mm(*matrix, b, input, *options), int(as_columns)
+
+
+torch.library.register_vmap("spmm::_prepared_mm", _prepared_rule)

@@ -29,6 +29,7 @@ class CsrCall {
   explicit CsrCall(const CsrArguments& arguments);
 
   const csr::Problem& problem() const { return problem_; }
+  csr::Problem& problem() { return problem_; }
 
   at::IntArrayRef output_shape() const { return out_shape_; }
 
@@ -51,11 +52,17 @@ class CsrCall {
   c10::SmallVector<Tensor, 8> copies_;  // keeps alive what the problem points into
 };
 
+// The whole product, with any reduction and input.
+Tensor multiply_on_cpu(const CsrArguments& arguments, KernelName kernel);
+
 // Checks the dtypes, shapes and device of a pair of index arrays.
 void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col);
 
 // Checks their contents too, and names the row at fault. Waits for the device.
 void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int64_t columns);
+
+// A card as the explaining operators take it: multiprocessors, and shared bytes per block.
+Gpu parse_gpu(const char* op, at::IntArrayRef gpu);
 
 // The enumerator whose name stands at the same place in `names`.
 template <typename Enum, size_t N>

@@ -5,37 +5,35 @@
 #include "ops/csr_call.h"
 
 namespace spmm::ops {
-namespace {
 
-// The kernel reads along b's rows.
-Tensor with_adjacent_columns(const Tensor& b) {
-  return b.dim() > 1 && b.size(-1) > 1 && b.stride(-1) != 1 ? b.contiguous() : b;
-}
-
-Tensor multiply(const CsrArguments& arguments, KernelName name) {
-  CsrCall call(arguments);
+Tensor multiply_on_cpu(const CsrArguments& given, KernelName name) {
+  // The kernel reads along b's rows.
+  const bool adjacent = given.b.dim() <= 1 || given.b.size(-1) <= 1 || given.b.stride(-1) == 1;
+  CsrCall call({given.op, given.crow, given.col, given.values,
+                adjacent ? given.b : given.b.contiguous(), given.reduce, given.input, given.beta,
+                given.alpha});
   std::optional<cpu::Kernel> forced;
   if (name) {
-    forced = parse_name<cpu::Kernel>(arguments.op, "kernel, on the CPU,", *name, cpu::kKernelNames);
+    forced = parse_name<cpu::Kernel>(given.op, "kernel, on the CPU,", *name, cpu::kKernelNames);
   }
-  const cpu::Kernel kernel =
-      choose_or_raise(arguments.op, name, [&] { return cpu::choose(forced); });
+  const cpu::Kernel kernel = choose_or_raise(given.op, name, [&] { return cpu::choose(forced); });
   const auto fault = cpu::find_index_fault(call.problem());
-  TORCH_CHECK(!fault, arguments.op, ": a is not a valid CSR matrix: ", *fault);
-  Tensor out = call.write_to(arguments.b.new_empty(call.output_shape()));
+  TORCH_CHECK(!fault, given.op, ": a is not a valid CSR matrix: ", *fault);
+  Tensor out = call.write_to(given.b.new_empty(call.output_shape()));
   if (!call.output_is_empty()) cpu::multiply(call.problem(), kernel);
   return out;
 }
 
+namespace {
+
 Tensor mm(const Tensor& crow, const Tensor& col, const Tensor& values, const Tensor& b,
           std::string_view reduce, KernelName kernel) {
-  return multiply({kMm, crow, col, values, with_adjacent_columns(b), reduce}, kernel);
+  return multiply_on_cpu({kMm, crow, col, values, b, reduce}, kernel);
 }
 
 Tensor addmm(const Tensor& input, const Tensor& crow, const Tensor& col, const Tensor& values,
              const Tensor& b, const at::Scalar& beta, const at::Scalar& alpha) {
-  return multiply({kAddmm, crow, col, values, with_adjacent_columns(b), "sum", &input, beta, alpha},
-                  std::nullopt);
+  return multiply_on_cpu({kAddmm, crow, col, values, b, "sum", &input, beta, alpha}, std::nullopt);
 }
 
 }  // namespace

@@ -1,25 +1,18 @@
 // The CUDA side of the plain-array operators.
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
-#include <ATen/cuda/EmptyTensor.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <torch/library.h>
 
 #include "kernels/csr/cusparse.h"
-#include "kernels/csr/run.h"
 #include "ops/csr_call.h"
+#include "ops/on_cuda.h"
 
 namespace spmm::ops {
 namespace {
 
 csr::Kernel parse_kernel(std::string_view name) {
   return parse_name<csr::Kernel>(kMm, "kernel, on CUDA,", name, csr::kKernelNames);
-}
-
-// Not through the dispatcher, whose cost shows in a small call.
-Tensor make_output(CsrCall& call, const Tensor& b) {
-  return call.write_to(
-      at::detail::empty_cuda(call.output_shape(), b.scalar_type(), b.device(), std::nullopt));
 }
 
 void validate_if_asked(const CsrArguments& arguments, const CsrCall& call) {
@@ -39,7 +32,7 @@ Tensor multiply_with_cusparse(const CsrArguments& given) {
   const at::ScalarType dtype = given.b.scalar_type();
   CsrCall call({given.op, tidy(given.crow, index), tidy(given.col, index),
                 tidy(given.values, dtype), tidy(given.b, dtype)});
-  Tensor out = make_output(call, given.b);
+  Tensor out = call.write_to(empty_like_on_cuda(call.output_shape(), given.b));
   if (call.output_is_empty() || call.problem().nnz == 0) return out.zero_();
   at::DataPtr workspace;
   csr::run_cusparse(call.problem(), at::cuda::getCurrentCUDASparseHandle(), [&](size_t bytes) {
@@ -61,15 +54,12 @@ Tensor multiply(const CsrArguments& arguments, KernelName name, csr::Overrides o
     return multiply_with_cusparse(arguments);
   }
 
-  Tensor out = make_output(call, arguments.b);
+  Tensor out = call.write_to(empty_like_on_cuda(call.output_shape(), arguments.b));
   if (call.output_is_empty()) return out;
-  const cudaDeviceProp* card = at::cuda::getCurrentDeviceProperties();
-  const Gpu gpu{card->multiProcessorCount, static_cast<int>(card->sharedMemPerBlockOptin)};
+  const Gpu gpu = current_gpu();
   const csr::Choice choice = choose_or_raise(
       arguments.op, name, [&] { return csr::choose(call.problem(), gpu, overrides); });
-  const csr::Scratch scratch = csr::plan_scratch(call.problem(), choice);
-  const at::DataPtr memory = at::cuda::getCUDADeviceAllocator()->allocate(scratch.bytes);
-  csr::run(call.problem(), choice, gpu, scratch, memory.get(), c10::cuda::getCurrentCUDAStream());
+  run_with_scratch(call.problem(), choice, gpu);
   return out;
 }
 

@@ -36,17 +36,21 @@ std::vector<std::string> explain(const Tensor& crow, const Tensor& col, const Te
             kernel == cpu::Kernel::kAvx2 ? "the tensors are on a CPU that has AVX2"
                                          : "the tensors are on a CPU without AVX2"};
   }
-  TORCH_CHECK(gpu->size() == 2 && (*gpu)[0] > 0 && (*gpu)[0] < 100'000 && (*gpu)[1] >= 49'152 &&
-                  (*gpu)[1] < 100'000'000,
-              op, ": expected multiprocessors and shared bytes, but got ", *gpu);
+  const Gpu card = parse_gpu(op, *gpu);
   if (call.output_is_empty()) return {"none", "the result is empty"};
-  const Gpu card{static_cast<int>((*gpu)[0]), static_cast<int>((*gpu)[1])};
   const csr::Choice choice =
       choose_or_raise(op, std::nullopt, [&] { return csr::choose(call.problem(), card); });
   return {std::string(choice.name()), choice.describe(call.problem())};
 }
 
 }  // namespace
+
+Gpu parse_gpu(const char* op, at::IntArrayRef gpu) {
+  TORCH_CHECK(
+      gpu.size() == 2 && gpu[0] > 0 && gpu[0] < 100'000 && gpu[1] >= 49'152 && gpu[1] < 100'000'000,
+      op, ": expected multiprocessors and shared bytes, but got ", gpu);
+  return {static_cast<int>(gpu[0]), static_cast<int>(gpu[1])};
+}
 
 void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int64_t columns) {
   check_index_arrays(op, crow, col);

@@ -30,6 +30,21 @@ Tensor addmm_autograd(const Tensor& input, const Tensor& crow, const Tensor& col
   return with_raising_backward(kAddmm, {input, values, b}, compute);
 }
 
+Tensor prepared_autograd(const Tensor& crow, const Tensor& col, const Tensor& values,
+                         at::TensorList packed, at::IntArrayRef plan, const Tensor& b,
+                         const std::optional<Tensor>& input, double beta, double alpha,
+                         std::string_view reduce, std::string_view activation, bool linear,
+                         KernelName path) {
+  const auto compute = [&] {
+    const at::AutoDispatchBelowADInplaceOrView below;
+    return prepared_mm(crow, col, values, packed, plan, b, input, beta, alpha, reduce, activation,
+                       linear, path);
+  };
+  const Tensor& added = input ? *input : b;
+  if (!any_requires_grad(kPrepared, {&added, &values, &b})) return compute();
+  return with_raising_backward(kPrepared, {added, values, b}, compute);
+}
+
 // Casts as torch.mm does: to the context's dtype, leaving float64 alone. Autocast's cache is not
 // used, as it misses changes to a weight.
 template <c10::DeviceType kDevice>
@@ -56,9 +71,20 @@ struct Autocast {
     return csr_addmm_arrays(cast(input), crow, col, cast(values), cast(b), beta, alpha);
   }
 
+  static Tensor prepared(const Tensor& crow, const Tensor& col, const Tensor& values,
+                         at::TensorList packed, at::IntArrayRef plan, const Tensor& b,
+                         const std::optional<Tensor>& input, double beta, double alpha,
+                         std::string_view reduce, std::string_view activation, bool linear,
+                         KernelName path) {
+    const c10::impl::ExcludeDispatchKeyGuard below(key());
+    return prepared_mm(crow, col, cast(values), packed, plan, cast(b), input ? cast(*input) : input,
+                       beta, alpha, reduce, activation, linear, path);
+  }
+
   static void register_in(torch::Library& m) {
     m.impl("csr_mm_arrays", &mm);
     m.impl("csr_addmm_arrays", &addmm);
+    m.impl("_prepared_mm", &prepared);
   }
 };
 
@@ -67,6 +93,7 @@ struct Autocast {
 TORCH_LIBRARY_IMPL(spmm, Autograd, m) {
   m.impl("csr_mm_arrays", TORCH_FN(mm_autograd));
   m.impl("csr_addmm_arrays", TORCH_FN(addmm_autograd));
+  m.impl("_prepared_mm", TORCH_FN(prepared_autograd));
 }
 
 TORCH_LIBRARY_IMPL(spmm, AutocastCPU, m) { Autocast<c10::DeviceType::CPU>::register_in(m); }

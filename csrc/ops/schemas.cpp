@@ -31,6 +31,25 @@ TORCH_LIBRARY(spmm, m) {
       "Dict(str, int) settings, *, str reduce=\"sum\", Tensor? input=None, Scalar beta=1, "
       "Scalar alpha=1) -> Tensor");
 
+  // activation(beta * input + alpha * (a @ b)) for a prepared matrix; with `linear`, the same for
+  // b @ a.T. Exported programs hold calls of this, so its signature is fixed. prepared_call.h
+  // describes `packed` and `plan`. `path` forces one by name.
+  m.def(
+      "_prepared_mm(Tensor crow, Tensor col, Tensor values, Tensor[] packed, int[] plan, Tensor b, "
+      "Tensor? input, float beta, float alpha, str reduce, str activation, bool linear, str? path) "
+      "-> Tensor",
+      compilable);
+
+  // The path or kernel that it would take, and the reason; `gpu` is as above.
+  m.def(
+      "_prepared_explain(Tensor crow, Tensor col, Tensor values, Tensor[] packed, int[] plan, "
+      "Tensor b, str reduce, bool linear, int[]? gpu) -> str[]");
+
+  // The panel kernel's steps, entries and rows per phase; a slice over capacity has steps of -1.
+  m.def(
+      "_pack_panel(Tensor crow, Tensor col, Tensor values, int columns, int capacity) -> (Tensor, "
+      "Tensor, int)");
+
   // What `backward` calls. Tracing it succeeds and running it raises.
   m.def("_no_backward(Tensor grad, SymInt[] size, str op) -> Tensor", compilable);
 

@@ -9,7 +9,7 @@ namespace {
 // Built for the same targets as every other kernel, so its PTX version is theirs.
 __global__ void version_probe() {}
 
-int loaded_ptx_version() {
+int probe_ptx_version() {
   cudaFuncAttributes attributes{};
   check_cuda(cudaFuncGetAttributes(&attributes, version_probe),
              "loading kernels for this GPU (was it in TORCH_CUDA_ARCH_LIST at build time?)");
@@ -18,13 +18,13 @@ int loaded_ptx_version() {
 
 }  // namespace
 
-bool kernels_await_previous() {
+int loaded_ptx_version() {
   static std::array<std::atomic<int>, 128> versions;  // by device; 0 until asked
   int device = 0;
   check_cuda(cudaGetDevice(&device), "cudaGetDevice");
   std::atomic<int>& version = versions.at(device);
-  if (version == 0) version = loaded_ptx_version();
-  return version >= 90;
+  if (version == 0) version = probe_ptx_version();
+  return version;
 }
 
 }  // namespace spmm

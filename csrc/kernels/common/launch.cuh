@@ -34,9 +34,17 @@ __device__ inline void admit_next_kernel() {
 #endif
 }
 
-// Whether the code loaded on the current device has the wait above. The card's own version does
-// not tell: a Hopper card can run PTX that was built for an older one.
-bool kernels_await_previous();
+// The PTX version of the code loaded on the current device, such as 90. The card's own version does
+// not tell what a kernel can do: a Hopper card can run PTX that was built for an older one.
+int loaded_ptx_version();
+
+// Lets a kernel use over 48 KiB of shared memory. Every call for a kernel must give the same size,
+// or one thread could undercut another's launch.
+template <typename Kernel>
+void reserve_shared(Kernel* kernel, int bytes) {
+  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+             "reserving shared memory");
+}
 
 struct LaunchShape {
   dim3 grid;
@@ -57,7 +65,7 @@ void launch(const char* name, void (*kernel)(Parameters...), const LaunchShape& 
   config.dynamicSmemBytes = shape.shared_bytes;
   config.stream = stream;
   config.attrs = &overlap;
-  config.numAttrs = kernels_await_previous() ? 1 : 0;
+  config.numAttrs = loaded_ptx_version() >= 90 ? 1 : 0;  // older code lacks the wait
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
 }
 

@@ -13,6 +13,7 @@ namespace spmm {
 
 enum class DType : uint8_t { kFloat64, kFloat32, kFloat16, kBFloat16 };
 enum class Reduce : uint8_t { kSum, kMean, kMax, kMin };
+enum class Activation : uint8_t { kNone, kRelu, kGelu };
 
 // The widest load or store of one thread.
 constexpr int kVectorBytes = 16;

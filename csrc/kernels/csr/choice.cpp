@@ -32,6 +32,10 @@ Pick pick(const Problem& p, const Gpu& gpu) {
   if (p.width <= 64 && row_work(p, p.nnz) <= 100'000 && p.nnz <= 16'384) {
     return pick_row_kernel(p, "the product is so small that the shortest path to b wins");
   }
+  if (p.longest_row >= 0 && p.width <= 32 && row_work(p, p.nnz * p.batch) <= 1'000'000 &&
+      row_work(p, p.longest_row) <= 384) {
+    return pick_row_kernel(p, "the product is small, and no row is long");
+  }
   if (p.width <= 32 && p.mean_row() >= 128 && row_work(p, p.inner) <= 16'384 &&
       p.rows * p.batch <= int64_t{gpu.multiprocessors} * kStagedBlocks) {
     return {Kernel::kBlock, "the rows are long, and few enough to have a block each at once"};
@@ -44,7 +48,8 @@ Pick pick(const Problem& p, const Gpu& gpu) {
   if (p.width == 1 && (p.nnz + p.rows) * p.batch >= 1'300'000 && has_32_bit_row_stride(p)) {
     return {Kernel::kStream, "b is a vector, so reading a is most of the work"};
   }
-  if (panel_pays(p, gpu)) {
+  // A prepared matrix has a packed layout already, if its rows suit one.
+  if (p.longest_row < 0 && panel_pays(p, gpu)) {
     return {Kernel::kPanel,
             "b is wide, and each of its rows is reused often enough to keep on chip"};
   }

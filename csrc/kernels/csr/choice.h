@@ -26,6 +26,8 @@ constexpr int kStreamWarps = 24;
 constexpr int kPanelBuffers = 3;
 constexpr int kPanelBytes = 128;
 constexpr int kMaxPanelPhases = 128;
+// A lane sums its row in one run, which loses accuracy on very long rows.
+constexpr int64_t kMaxPanelCapacity = 1 << 16;
 constexpr int kPanelLookahead = 1;  // steps that it reads ahead
 
 // Half-precision tiles need twice the accumulators, so half the threads.
@@ -43,13 +45,15 @@ struct PanelShape {
 struct Choice {
   Kernel kernel = Kernel::kStaged;
   const char* reason = "";
-  bool repack = false;  // b is first copied into aligned rows
-  int vector = 1;       // columns per lane
-  int across = 1;       // lanes that share an entry, side by side over the columns
-  int along = 1;        // row kernels: such groups of lanes that share a row
-  int64_t chunk = 0;    // entries per block where blocks share rows, else 0
-  int passes = 1;       // staged: column panels that a block takes in turn
-  PanelShape panel;     // with kPanel, the fields above describe its fallback, the staged kernel
+  bool repack = false;     // b is first copied into aligned rows
+  int vector = 1;          // columns per lane
+  int across = 1;          // lanes that share an entry, side by side over the columns
+  int along = 1;           // row kernels: such groups of lanes that share a row
+  int64_t chunk = 0;       // entries per block where blocks share rows, else 0
+  int64_t overlap = 0;     // staged: entries that a chunk shares with the next, to need no join
+  int passes = 1;          // staged: column panels that a block takes in turn
+  bool prepacked = false;  // kPanel on a layout that is there already, with no fallback
+  PanelShape panel;        // with kPanel, the fields above describe its fallback, the staged kernel
 
   std::string_view name() const { return kKernelNames.at(static_cast<size_t>(kernel)); }
   std::string describe(const Problem& problem) const;

@@ -1,6 +1,8 @@
-// Turns a row's finished total into output: the mean's division, alpha, beta, rounding, the store.
+// Turns a row's finished total into output: the mean's division, alpha, beta, the
+// activation, rounding, the store.
 #pragma once
 
+#include "kernels/common/activation.cuh"
 #include "kernels/common/reduction.cuh"
 #include "kernels/csr/matrix.cuh"
 
@@ -15,7 +17,8 @@ class Epilogue {
       : p_(problem),
         item_(item),
         column_(column),
-        out_(static_cast<T*>(problem.out) + item * problem.out_batch_stride + column) {}
+        out_(static_cast<T*>(problem.out) + item * problem.out_batch_stride +
+             (kPlain && N > 1 ? column : column * problem.out_col_stride)) {}
 
   __device__ T* first_row() const { return out_; }
 
@@ -28,6 +31,7 @@ class Epilogue {
       store_streaming(target, total.rounded());
     } else {
       finish(row, known_length, total.values);
+      if (p_.activation != Activation::kNone) total.values = activated(p_.activation, total.values);
       store_checked(target, total.rounded());
     }
   }
@@ -35,11 +39,31 @@ class Epilogue {
  private:
   using Scalar = Accumulator<T>;
 
+  __device__ static Pack<Scalar, N> activated(Activation activation, Pack<Scalar, N> values) {
+    if (activation == Activation::kRelu) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) values.at[i] = relu(values.at[i]);
+      return values;
+    }
+    // GELU is long, and a kernel has many places that store: the values rotate past one copy of it.
+#pragma unroll 1
+    for (int turn = 0; turn < N; ++turn) {
+      const Scalar first = gelu(values.at[0]);
+#pragma unroll
+      for (int i = 1; i < N; ++i) values.at[i - 1] = values.at[i];
+      values.at[N - 1] = first;
+    }
+    return values;
+  }
+
   __device__ void store_checked(T* target, const Pack<T, N>& rounded) const {
     if (p_.has_aligned_output(N, sizeof(T))) return store_streaming(target, rounded);
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (column_ + i < p_.width) target[i] = rounded.at[i];
+      if (column_ + i >= p_.width) break;
+      __builtin_assume(__isGlobal(target));
+      *target = rounded.at[i];
+      target = pinned(target + p_.out_col_stride);
     }
   }
 
@@ -62,8 +86,8 @@ class Epilogue {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       if (column_ + i >= p_.width) break;
-      values.at[i] =
-          fma(static_cast<Scalar>(p_.beta), widen(input[i * p_.input.col_stride]), values.at[i]);
+      values.at[i] = fma(static_cast<Scalar>(p_.beta), widen(load_global<T>(input)), values.at[i]);
+      input = pinned(input + p_.input.col_stride);
     }
   }
 
@@ -71,6 +95,47 @@ class Epilogue {
   int64_t item_;
   int64_t column_;
   T* out_;
+};
+
+// Whether LightEpilogue covers the problem's options.
+inline bool has_light_epilogue(const Problem& p, int vector) {
+  const bool adds_at_most_bias =
+      p.input.data == nullptr || (p.input.row_stride == 0 && p.beta == 1);
+  return adds_at_most_bias && p.alpha == 1 && p.activation != Activation::kGelu &&
+         p.has_aligned_output(vector, element_bytes(p.dtype));
+}
+
+// What graph layers use (any reduction, a bias for each column, ReLU) in a quarter of Epilogue's
+// instructions, for kernels that store from their inner loop.
+template <typename T, int N>
+class LightEpilogue {
+ public:
+  __device__ LightEpilogue(const Problem& p, int64_t item, int64_t column) : p_(p) {
+    if (p.input.data == nullptr) return;
+    const T* input = static_cast<const T*>(p.input.data) + item * p.input.batch_stride;
+#pragma unroll
+    for (int i = 0; i < N; ++i) bias_.at[i] = input[(column + i) * p.input.col_stride];
+  }
+
+  // For a row that is not empty.
+  template <typename Op>
+  __device__ Pack<T, N> finished(Total<T, N, Op> total, int length) const {
+    Accumulator<T> scale = p_.reduce == Reduce::kMin ? -1 : 1;
+    if (std::is_same_v<Op, Sum> && p_.reduce == Reduce::kMean) {
+      scale = sizeof(T) == 8 ? Accumulator<T>{1} / length : __fdividef(1, length);
+    }
+    const auto bias = widen(bias_);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const Accumulator<T> value = fma(scale, total.values.at[i], bias.at[i]);
+      total.values.at[i] = p_.activation == Activation::kRelu ? relu(value) : value;
+    }
+    return total.rounded();
+  }
+
+ private:
+  const Problem& p_;
+  Pack<T, N> bias_{};
 };
 
 }  // namespace spmm::csr

@@ -93,8 +93,8 @@ class Matrix {
     return rows;
   }
 
-  // The same for two places at once on the line of work, on which row r starts at crow[r] + r.
-  // The line's end gives M. For any row pointers, a place always gives the same row.
+  // The same as rows_around, for two places at once on the line of work, on which row r starts at
+  // crow[r] + r. The line's end gives M. For any row pointers, a place always gives the same row.
   __device__ void rows_on_work_line(const int64_t (&places)[2], int (&rows)[2]) const {
     rows[0] = rows[1] = 0;
     for (int shift = (31 - __clz(static_cast<int>(p_.rows))) / 5 * 5; shift >= 0; shift -= 5) {

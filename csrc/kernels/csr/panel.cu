@@ -88,12 +88,15 @@ __device__ bool overflowed(const Problem& p, const PanelShape& shape, const Pane
 }
 
 // On entry sums[j] of lane l holds vector j ^ l of row l, counting both within eight lanes. On
-// return it holds vector l of row j, so that the eight lanes store whole lines.
+// return it holds vector l of row j, or for a column-major result vector j of row l, so that
+// neighbouring lanes store neighbouring elements.
 template <typename Sums>
-__device__ void transpose(Sums (&sums)[kVectors]) {
+__device__ void untwist(Sums (&sums)[kVectors], bool column_major) {
   const int lane = fresh_thread_index() % kWarp;
+  if (!column_major) {
 #pragma unroll
-  for (int j = 1; j < kVectors; ++j) sums[j] = sums[j].from_lane(lane ^ j);
+    for (int j = 1; j < kVectors; ++j) sums[j] = sums[j].from_lane(lane ^ j);
+  }
 #pragma unroll
   for (int bit = 1; bit < kVectors; bit *= 2) {
 #pragma unroll
@@ -118,7 +121,7 @@ __global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
   extern __shared__ __align__(kPanelBytes) char buffers[];
   await_previous_kernel();
   admit_next_kernel();
-  if (overflowed(p, shape, layout)) return;
+  if (layout.overflowed != nullptr && overflowed(p, shape, layout)) return;
 
   const int buffer_bytes = shape.phase_rows * kPanelBytes;
   const int ring_bytes = kPanelBuffers * buffer_bytes;
@@ -143,6 +146,10 @@ __global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
 #pragma unroll 1
     for (int phase = 0; phase < shape.phases; ++phase) {
       int left = has_rows ? layout.steps[int64_t{slice} * shape.phases + phase] : 0;
+      // A layout that was packed earlier may be corrupt, so steps and offsets are kept in bounds.
+      const auto taken =
+          static_cast<int>((next - slice_entries<T>(layout, shape, pinned(slice))) >> 5);
+      left = min(left, static_cast<int>(shape.capacity) - taken);
       await_copies();
       __syncthreads();  // this buffer and the next are full, and every warp has left the last
       filler.start_next(buffers + (buffer == 0 ? ring_bytes : buffer) - buffer_bytes);
@@ -155,8 +162,9 @@ __global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
         next += kWarp;
         entry = load_once<Entry>(next);
         if (current.offset == Entry::kGap) continue;
-        const uint32_t unwrapped = own + current.offset;
-        const uint32_t first = ring + min(unwrapped, unwrapped - ring_bytes);
+        const uint32_t unwrapped = own + (current.offset & -kPanelBytes);
+        const uint32_t first =
+            ring + min(min(unwrapped, unwrapped - ring_bytes), ring_bytes - kVectorBytes);
 #pragma unroll
         for (int j = 0; j < kVectors; ++j) {
           const void* vector = __cvta_shared_to_generic(first ^ j * kVectorBytes);
@@ -175,11 +183,23 @@ __global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
         for (int j = 0; j < kVectors; ++j) sums[j] = Sums::zero();
       }
     }
-    transpose(sums);
-    const Epilogue<T, N> out(p, tile.item, (tile.panel * kVectors + turn) * N);
+    const bool column_major = p.out_col_stride != 1;
+    untwist(sums, column_major);
+    if (p.stores_plainly) {
+      const Epilogue<T, N, true> out(p, tile.item, (tile.panel * kVectors + turn) * N);
 #pragma unroll
+      for (int j = 0; j < kVectors; ++j) {
+        if (row - turn + j < p.rows) out.store(row - turn + j, sums[j]);
+      }
+      continue;
+    }
+#pragma unroll 1
     for (int j = 0; j < kVectors; ++j) {
-      if (row - turn + j < p.rows) out.store(row - turn + j, sums[j]);
+      const int own_row = column_major ? row : row - turn + j;
+      const int vector = tile.panel * kVectors + (column_major ? j : turn);
+      if (own_row < p.rows) Epilogue<T, N>(p, tile.item, vector * N).store(own_row, sums[0]);
+#pragma unroll
+      for (int i = 1; i < kVectors; ++i) sums[i - 1] = sums[i];  // keeps them in registers
     }
   }
 }
@@ -196,12 +216,7 @@ void launch_panel(const Problem& p, const PanelShape& shape, const PanelLayout& 
   const dim3 grid(std::min<int64_t>(tiling.tiles, gpu.multiprocessors));
   dispatch_total(p.dtype, vector_elements(p.dtype), p.reduce,
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-                   // Always the card's limit: a smaller value could undercut another thread's
-                   // launch.
-                   check_cuda(cudaFuncSetAttribute(panel_kernel<T, Op>,
-                                                   cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                                   gpu.shared_bytes),
-                              "reserving shared memory");
+                   reserve_shared(panel_kernel<T, Op>, gpu.shared_bytes);
                    launch("the panel kernel", panel_kernel<T, Op>,
                           {grid, shape.threads, kPanelBuffers * shape.phase_rows * kPanelBytes},
                           stream, p, shape, layout, tiling);

@@ -19,7 +19,8 @@ Problem Problem::slab(int64_t first_item, int64_t items, int64_t first_column,
     dense->data = static_cast<const char*>(dense->data) +
                   (first_item * dense->batch_stride + first_column * dense->col_stride) * bytes;
   }
-  part.out = static_cast<char*>(out) + (first_item * out_batch_stride + first_column) * bytes;
+  part.out = static_cast<char*>(out) +
+             (first_item * out_batch_stride + first_column * out_col_stride) * bytes;
   return part;
 }
 

@@ -23,9 +23,15 @@ struct Problem {
   double alpha = 1;
   double beta = 0;
 
-  void* out = nullptr;  // rows x width, columns adjacent
+  Activation activation = Activation::kNone;  // applied last; CUDA only
+
+  // Known where `a` was prepared. If untrue it gives wrong results, but no access out of bounds.
+  int64_t longest_row = -1;
+
+  void* out = nullptr;  // rows x width
   int64_t out_batch_stride = 0;
   int64_t out_row_stride = 0;
+  int64_t out_col_stride = 1;  // any other on CUDA only
 
   // Set by `run`: a finished total is stored just as it is, in whole, aligned vectors.
   bool stores_plainly = false;
@@ -39,7 +45,8 @@ struct Problem {
 
   // Whether rows of the output take whole, aligned stores of `vector` elements.
   SPMM_HOST_DEVICE bool has_aligned_output(int vector, int element_bytes) const {
-    return ((width | out_row_stride | out_batch_stride) & (vector - 1)) == 0 &&
+    return (vector == 1 || out_col_stride == 1) &&
+           ((width | out_row_stride | out_batch_stride) & (vector - 1)) == 0 &&
            (reinterpret_cast<uintptr_t>(out) & (vector * element_bytes - 1)) == 0;
   }
 

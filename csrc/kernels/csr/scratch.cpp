@@ -42,6 +42,8 @@ Scratch plan_scratch(const Problem& p, const Choice& choice) {
         take(items * p.inner * round_up(p.width * element_bytes(p.dtype), kVectorBytes));
   }
 
+  if (choice.prepacked) return scratch;
+
   scratch.slab_items = std::min(p.batch, kMaxGrid);
   const int64_t panel = int64_t{choice.vector} * choice.across;
   scratch.slab_columns = std::min(round_up(p.width, choice.vector), kMaxGrid * panel);
@@ -57,7 +59,7 @@ Scratch plan_scratch(const Problem& p, const Choice& choice) {
 
   const int64_t work = choice.kernel == Kernel::kStream ? p.nnz + p.rows : p.nnz;
   if (choice.chunk == 0 || work == 0) return scratch;
-  scratch.chunks = ceil_div(work, choice.chunk);
+  scratch.chunks = ceil_div(work, choice.chunk - choice.overlap);
   const int64_t column_bytes = scratch.chunks * 2 * accumulator_bytes(p.dtype);
   const int64_t list_bytes = scratch.chunks * int64_t{sizeof(SplitRow)};
   const int64_t affordable = (budget(p) - list_bytes) / column_bytes / panel * panel;

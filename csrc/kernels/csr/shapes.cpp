@@ -60,12 +60,14 @@ int staged_lanes(const Problem& p, int vector) {
 
 // Blocks run in waves, and a last wave that is nearly empty still costs half of a full one.
 double staged_cost(const Problem& p, const Gpu& gpu, const Choice& choice, int64_t panels) {
-  constexpr double kStaging = 40;  // in entries walked by a group, as is the next
+  constexpr double kStaging = 40;  // in entries walked by a group, as are the next two
   constexpr double kFinishing = 4;
-  const int64_t blocks = ceil_div(p.nnz, choice.chunk) * ceil_div(panels, choice.passes) * p.batch;
+  const double joining = choice.overlap > 0 ? 0 : 20;
+  const int64_t blocks =
+      ceil_div(p.nnz, choice.chunk - choice.overlap) * ceil_div(panels, choice.passes) * p.batch;
   const double waves = real(blocks) / (gpu.multiprocessors * kStagedBlocks);
   const double run = real(choice.chunk * choice.across) / kThreads;
-  return (waves + std::ceil(waves)) / 2 * (kStaging + choice.passes * (run + kFinishing));
+  return joining + (waves + std::ceil(waves)) / 2 * (kStaging + choice.passes * (run + kFinishing));
 }
 
 void shape_staged(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
@@ -83,10 +85,14 @@ void shape_staged(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
   double least_cost = std::numeric_limits<double>::infinity();
   for (trial.passes = 1; trial.passes <= most_passes; trial.passes *= 2) {
     for (trial.chunk = step; trial.chunk <= most; trial.chunk += step) {
-      const double cost = staged_cost(p, gpu, trial, panels);
-      if (cost >= least_cost) continue;
-      least_cost = cost;
-      choice = trial;
+      for (const int64_t overlap : {int64_t{0}, round_up(std::max<int64_t>(p.longest_row, 0), 8)}) {
+        if (2 * overlap > trial.chunk) continue;
+        trial.overlap = overlap;
+        const double cost = staged_cost(p, gpu, trial, panels);
+        if (cost >= least_cost) continue;
+        least_cost = cost;
+        choice = trial;
+      }
     }
   }
   // As a fallback it mostly has nothing to do, and few blocks are quickest at that.
@@ -145,8 +151,7 @@ double panel_cost(const Problem& p, const Gpu& gpu, int threads) {
   const double per_step = (element_bytes(p.dtype) == 2 ? 1.7 : 1.05) * (1 + idle) / 2;
   const double rows = real(std::min<int64_t>(threads, p.rows));
   const double tile = rows * (per_step * panel_steps(p, gpu) + 6) + 3.5 * real(p.inner);
-  const double packing = 18'000 + 6 * real(p.nnz) / gpu.multiprocessors;
-  return packing + tile * real(ceil_div(panel_tiles(p, threads), gpu.multiprocessors));
+  return tile * real(ceil_div(panel_tiles(p, threads), gpu.multiprocessors));
 }
 
 int best_panel_threads(const Problem& p, const Gpu& gpu) {
@@ -156,19 +161,18 @@ int best_panel_threads(const Problem& p, const Gpu& gpu) {
 
 void shape_panel(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
   PanelShape& panel = choice.panel;
-  require(panel_phases(p, gpu) <= kMaxPanelPhases, "b has too many rows for it");
-  panel.phases = static_cast<int>(panel_phases(p, gpu));
-  panel.phase_rows = static_cast<int>(ceil_div(std::max<int64_t>(p.inner, 1), panel.phases));
+  const std::optional<PanelShape> phased = panel_phases_for(p, gpu);
+  require(phased.has_value(), "b has too many rows for it");
+  panel = *phased;
   panel.threads = power_of_two(overrides, Setting::kThreads, best_panel_threads(p, gpu), kWarp,
                                max_panel_threads(element_bytes(p.dtype)));
   require(panel_tiles(p, panel.threads) < kInt32Limit, "the result is too large for it");
-  // Past twice the expected steps, the staged kernel is faster. It is also more accurate on very
-  // long rows, which a lane here would sum in one run.
-  constexpr int64_t kLimit = 1 << 16;
-  const int64_t wanted = std::min<int64_t>(std::llround(2 * panel_steps(p, gpu)) + 8, kLimit);
+  // Past twice the expected steps, the staged kernel is faster.
+  const int64_t wanted =
+      std::min<int64_t>(std::llround(2 * panel_steps(p, gpu)) + 8, kMaxPanelCapacity);
   const int64_t capacity =
       std::clamp<int64_t>(affordable_panel_capacity(p, panel.phases), 0, wanted);
-  panel.capacity = setting(overrides, Setting::kCapacity, capacity, 0, kLimit);
+  panel.capacity = setting(overrides, Setting::kCapacity, capacity, 0, kMaxPanelCapacity);
 }
 
 }  // namespace
@@ -189,14 +193,42 @@ bool panel_pays(const Problem& p, const Gpu& gpu) {
   if (real(affordable_panel_capacity(p, static_cast<int>(phases))) < 1.5 * panel_steps(p, gpu)) {
     return false;
   }
-  // The staged kernel, in clocks for each entry and 128 bytes: more once a panel outgrows L1.
-  const double missing = std::max(0.0, 1 - 0.5 * gpu.shared_bytes / real(p.inner * kPanelBytes));
-  const double per_entry = (element_bytes(p.dtype) == 2 ? 3.1 : 2.1) + 0.8 * missing;
-  const double panels = real(panel_tiles(p, 1)) / real(p.rows);
-  const double staged =
-      20'000 + panels * (per_entry * real(p.nnz) + 12 * real(p.rows)) / gpu.multiprocessors;
+  const double staged = 20'000 + staged_clocks(p, gpu) * real(p.shares_a() ? p.batch : 1);
+  const double packing = 18'000 + 6 * real(p.nnz) / gpu.multiprocessors;
   // The margin covers rows less even than random ones.
-  return 1.12 * panel_cost(p, gpu, best_panel_threads(p, gpu)) < staged;
+  return 1.12 * (packing + packed_panel_clocks(p, gpu)) < staged;
+}
+
+double staged_clocks(const Problem& p, const Gpu& gpu) {
+  // For each entry and 128 bytes: more once a panel outgrows L1.
+  const double missing =
+      std::max(0.0, 1 - 0.5 * gpu.shared_bytes / real(std::max<int64_t>(p.inner, 1) * kPanelBytes));
+  const double per_entry = (element_bytes(p.dtype) == 2 ? 3.1 : 2.1) + 0.8 * missing;
+  const double panels = real(p.width * element_bytes(p.dtype)) / kPanelBytes;
+  return panels * (per_entry * real(p.nnz) + 12 * real(p.rows)) / gpu.multiprocessors;
+}
+
+double packed_panel_clocks(const Problem& p, const Gpu& gpu) {
+  return panel_cost(p, gpu, best_panel_threads(p, gpu));
+}
+
+std::optional<PanelShape> panel_phases_for(const Problem& p, const Gpu& gpu) {
+  const int64_t phases = panel_phases(p, gpu);
+  if (phases > kMaxPanelPhases) return std::nullopt;
+  PanelShape shape;
+  shape.phases = static_cast<int>(phases);
+  shape.phase_rows = static_cast<int>(ceil_div(std::max<int64_t>(p.inner, 1), phases));
+  return shape;
+}
+
+Choice prepacked_panel(const Problem& p, const Gpu& gpu, const PanelShape& layout) {
+  Choice choice;
+  choice.kernel = Kernel::kPanel;
+  choice.prepacked = true;
+  choice.panel = layout;
+  choice.panel.threads = best_panel_threads(p, gpu);
+  choose_access(p, {}, choice);
+  return choice;
 }
 
 void shape_launch(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {

@@ -28,7 +28,7 @@ struct alignas(16) Line {
 struct Stage {
   SplitRow split;    // what the join kernel is told
   Span rows;         // covers every row with an entry in the chunk
-  int count;         // of entries
+  int count;         // of entries, up to the end of the last row
   int first_row;     // of the first entry
   int last_row;      // of the last
   int longest;       // the most entries that any row has in the chunk
@@ -77,12 +77,13 @@ __device__ void copy_entries(Matrix<T>& a, Span entries, int chunk, bool aligned
 }
 
 template <typename T>
-__device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, Stage& stage,
+__device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, int stride, Stage& stage,
                               Line<T>* lines) {
+  const int64_t own_end = min(entries.end, entries.begin + stride);
   int longest = 0;
   const auto mark = [&](int64_t row, Span span) {
     const Span part{max(span.begin, entries.begin), min(span.end, entries.end)};
-    if (part.begin >= part.end) return;
+    if (part.begin >= min(part.end, own_end)) return;
     longest = max(longest, static_cast<int>(part.length()));
     const bool ends_here = span.end == part.end;
     if (ends_here) {
@@ -90,7 +91,10 @@ __device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, Stage
       atomicOr(&lines[last >> 5].ends, 1u << (last & 31));
       lines[last >> 5].rows[last & 31] = static_cast<uint32_t>(row);
     }
-    if (part.end == entries.end) stage.last_row = static_cast<int>(row);
+    if (part.end >= own_end) {
+      stage.last_row = static_cast<int>(row);
+      stage.count = static_cast<int>(part.end - entries.begin);
+    }
     if (part.begin != entries.begin) return;
     stage.first_row = static_cast<int>(row);
     if (span.begin == part.begin || span.begin < 0) return;
@@ -121,10 +125,11 @@ __device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, Stage
   if (threadIdx.x % kWarp == 0) atomicMax(&stage.longest, longest);
 }
 
-// The whole block calls this, and passes a barrier before it reads the result.
+// The whole block calls this, and passes a barrier before it reads the result. Rows that begin
+// past the first `stride` entries are left to the next block.
 template <typename Op, typename T>
-__device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, bool aligned, Stage& stage,
-                           Line<T>* lines) {
+__device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, int stride, bool aligned,
+                           Stage& stage, Line<T>* lines) {
   // The search stops a round early: marking looks at a few rows too many at no cost.
   constexpr int kSlack = 128;
   if (threadIdx.x < kSearchThreads) {
@@ -142,7 +147,7 @@ __device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, bool aligned, 
   }
   if (threadIdx.x < chunk / 32) lines[threadIdx.x].ends = 0;
   __syncthreads();
-  mark_row_ends(a, entries, chunk, stage, lines);
+  mark_row_ends(a, entries, chunk, stride, stage, lines);
 }
 
 }  // namespace spmm::csr

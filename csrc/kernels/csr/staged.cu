@@ -9,6 +9,9 @@
 // Where a chunk's rows turn out even, its groups take whole rows instead. That needs no scan, and
 // neighbouring rows move through b in step, so that L1 serves more of a banded matrix's gather.
 //
+// Where the longest row is known and short, chunks overlap by that much. Each row then lies whole
+// in the chunk where it begins, and the join kernel is not needed.
+//
 // Bound by the level of the memory hierarchy that serves the gather from b.
 // Needs M and K below 2^31, and row strides below 2^31 bytes.
 #include <algorithm>
@@ -28,7 +31,8 @@ constexpr int kMaxRowsPerBlock = 2048;
 
 struct Shape {
   int chunk;
-  int run;  // entries per group
+  int stride;  // between chunks
+  int run;     // entries per group
   int log_across;
   int panels;
   int vectors;
@@ -38,12 +42,17 @@ struct Shape {
   bool aligned;  // Problem::has_aligned_entries
 };
 
-template <typename T, int N, typename Op, bool kPlain>
+// Which epilogue the inner loop stores through.
+enum class Stores { kPlain, kLight, kGeneral };
+
+template <typename T, int N, typename Op, Stores kStores>
 struct Block {
   using Sums = Total<T, N, Op>;
 
+  static constexpr bool kPlain = kStores == Stores::kPlain;
+
   // Rows of b in flight per lane. Eight beat four by 5% on the real set, where registers allow.
-  static constexpr int kInFlight = kPlain ? 8 : 4;
+  static constexpr int kInFlight = kPlain || (kStores == Stores::kLight && sizeof(T) == 4) ? 8 : 4;
   // Whether a row's end is a branch. Predication is 5% faster in float32, and 10% slower in
   // float64.
   static constexpr bool kBranches = !kPlain || std::is_same_v<T, double>;
@@ -139,6 +148,7 @@ struct Block {
     const int begin = (thread >> shape.log_across) * shape.run;
     const int warp_begin = ((thread & -kWarp) >> shape.log_across) * shape.run;
     const int end = pinned(begin + min(shape.run, shared.stage.count - warp_begin));
+    const LightEpilogue<T, N> light(p, blockIdx.z, (in_range ? vector : 0) * N);
     int last_end = 0;
     Sums sums = Sums::identity();
 #pragma unroll 1
@@ -165,13 +175,13 @@ struct Block {
             const int entry = first + quad + i;
             const uint32_t row = line.rows[at + quad + i];
             if (entry == head) *own_head = sums;
-            if constexpr (kPlain) {
-              char* target = offset(plain_out, row, pinned(shape.out_row_bytes));
-              if (entry != head && in_range) store_streaming(target, sums.rounded());
-            } else {
+            if constexpr (kStores == Stores::kGeneral) {
               if (entry != head) epilogue(pinned(vector)).store(row, sums, entry - last_end);
-              last_end = entry;
+            } else if (entry != head && in_range) {
+              store_streaming(offset(plain_out, row, pinned(shape.out_row_bytes)),
+                              kPlain ? sums.rounded() : light.finished(sums, entry - last_end));
             }
+            last_end = entry;
             sums = Sums::identity();
           }
         } else if (!__any_sync(kAllLanes, ends >> quad & 15)) {
@@ -292,7 +302,7 @@ struct Block {
          row += kThreads >> shape.log_across) {
       const Span span = Matrix<T>(p, blockIdx.z).fetch_span(row);
       const auto within = [&](int64_t position) {
-        const int64_t staged = position - int64_t{blockIdx.x} * shape.chunk;
+        const int64_t staged = position - int64_t{blockIdx.x} * shape.stride;
         return pinned(static_cast<int>(max(min(staged, int64_t{stage.count + 1}), int64_t{-1})));
       };
       const int begin = within(span.begin);
@@ -315,10 +325,10 @@ struct Block {
     const Span rows = own_rows();
     const Span fetched =
         rows.begin + threadIdx.x < rows.end ? a.fetch_span(rows.begin + threadIdx.x) : Span{};
-    const int64_t first_entry = int64_t{blockIdx.x} * shape.chunk;
+    const int64_t first_entry = int64_t{blockIdx.x} * shape.stride;
     const Span entries{first_entry, min(first_entry + shape.chunk, p.nnz)};
     if (entries.length() > 0)
-      fill_stage<Op>(a, entries, shape.chunk, shape.aligned, shared.stage, lines);
+      fill_stage<Op>(a, entries, shape.chunk, shape.stride, shape.aligned, shared.stage, lines);
     write_empty_rows(a, fetched);
     __syncthreads();
     a.report();
@@ -362,6 +372,7 @@ void launch_staged(const Problem& p, const Choice& choice, const Partials& parti
   const int64_t blocks = std::max(partials.chunks, ceil_div(p.rows, kMaxRowsPerBlock));
   Shape shape{};
   shape.chunk = static_cast<int>(choice.chunk);
+  shape.stride = static_cast<int>(choice.chunk - choice.overlap);
   shape.run = shape.chunk / (kThreads / choice.across);
   shape.log_across = __builtin_ctz(choice.across);
   shape.vectors = static_cast<int>(partials.vectors);
@@ -380,9 +391,13 @@ void launch_staged(const Problem& p, const Choice& choice, const Partials& parti
                             partials, fallback);
                    };
                    if constexpr (std::is_same_v<Op, Sum>) {
-                     if (p.stores_plainly) return start(Type<Block<T, N, Op, true>>{});
+                     if (p.stores_plainly) return start(Type<Block<T, N, Op, Stores::kPlain>>{});
                    }
-                   start(Type<Block<T, N, Op, false>>{});
+                   if constexpr (N > 1) {
+                     if (has_light_epilogue(p, N))
+                       return start(Type<Block<T, N, Op, Stores::kLight>>{});
+                   }
+                   start(Type<Block<T, N, Op, Stores::kGeneral>>{});
                  });
 }
 

@@ -1,0 +1,17 @@
+"""Checks a converted model against its original, and prints both times."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.utils.benchmark import Timer
+
+
+def compare(name: str, original: Callable[[], Tensor], ours: Callable[[], Tensor]) -> None:
+    with torch.inference_mode():
+        expected, result = original(), ours()
+        torch.testing.assert_close(result, expected, rtol=1e-3, atol=1e-4)
+        print(f"The outputs match to {float((result - expected).abs().max()):.1e}.")
+        for label, call in ((name, original), ("torch_spmm", ours)):
+            timer = Timer("call()", globals={"call": call}, num_threads=torch.get_num_threads())
+            print(f"{label:<20}{timer.blocked_autorange().median * 1e3:>9.3f} ms")

@@ -1,0 +1,222 @@
+"""A sparse matrix that is analysed once and multiplied many times."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _checkpoint, _packing
+from ._layouts import CsrArrays, check_tensor, csr_arrays, is_sparse, validate_indices
+
+
+@contextmanager
+def setting_up() -> Iterator[None]:
+    """Makes ordinary tensors, which can be updated later whatever the caller's mode is."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+def checked_csr(caller: str, name: str, a: Tensor) -> CsrArrays:
+    """One validated matrix in any layout, the dense one included, as CSR arrays."""
+    check_tensor(caller, name, a)
+    if a.dim() != 2 or a.dtype not in _packing.DTYPES:
+        raise RuntimeError(
+            f"{caller}: expected {name} to be one matrix of float64, float32, float16 or "
+            f"bfloat16, but got {a.dtype} of shape {tuple(a.shape)}"
+        )
+    with torch.no_grad():
+        a = a if is_sparse(a) else a.to_sparse_csr()
+        arrays = csr_arrays(caller, a)
+        if a.layout == torch.sparse_csr:
+            validate_indices(caller, a)
+    return arrays
+
+
+class PreparedMatrix(torch.nn.Module):
+    """What :func:`prepare` returns: ``p @ b`` multiplies.
+
+    It is a module of plain buffers, so it moves, saves, compiles and exports as one. Inside
+    ``torch.compile(fullgraph=True)`` write ``p(b)``, as PyTorch cannot trace ``@`` on a module.
+    """
+
+    __module__ = "torch_spmm"  # pickles name the public path
+
+    crow: Tensor
+    col: Tensor
+    values: Tensor
+
+    def __init__(
+        self, arrays: CsrArrays, columns: int, *, may_pad: bool, allow_dense: bool
+    ) -> None:
+        super().__init__()
+        self.shape = (len(arrays.crow) - 1, columns)
+        self._may_pad, self._allow_dense = may_pad, allow_dense
+        self._adopt(arrays, arrays.values.device, arrays.values.dtype)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.values.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    def forward(self, b: Tensor) -> Tensor:
+        return self._multiply(b)
+
+    def __matmul__(self, b: Tensor) -> Tensor:
+        return self._multiply(b)
+
+    def set_values(self, values: Tensor) -> None:
+        """Replaces the values, in the order of ``self.values``, with no new analysis."""
+        check_tensor("set_values", "values", values)
+        if values.shape != self.values.shape or not values.is_floating_point():
+            raise RuntimeError(
+                f"set_values: expected {len(self.values)} floating-point values, "
+                f"but got {_checkpoint.describe(values)}"
+            )
+        with setting_up():
+            self.values.copy_(values)
+            _packing.repack_values(self._arrays(), _packing.Plan(*self._plan), self._packed())
+
+    def refresh(self) -> None:
+        """Checks and packs the matrix again. A write straight into its buffers needs this."""
+        if not self.values.is_meta:
+            _checkpoint.checked_arrays(self._stored(), "", self.shape)
+        self._pack(self._arrays())
+
+    def to_sparse_csr(self) -> Tensor:
+        """A CSR tensor that shares this matrix's arrays."""
+        return torch.sparse_csr_tensor(*self._arrays(), self.shape, check_invariants=False)
+
+    def extra_repr(self) -> str:
+        return f"shape={self.shape}, entries={len(self.values)}"
+
+    def _arrays(self) -> CsrArrays:
+        return CsrArrays(self.crow, self.col, self.values)
+
+    def _packed(self) -> _packing.Packed:
+        return _packing.Packed(*[getattr(self, f"_{name}") for name in _packing.Packed._fields])
+
+    def _operands(self) -> tuple[Tensor, Tensor, Tensor, list[Tensor], tuple[int, ...]]:
+        # Straight from the dictionary: nine lookups through Module would take a third of a call.
+        buffers: dict[str, Any] = self._buffers
+        packed = [buffers[name] for name in _READ_BY_KERNELS]
+        return buffers["crow"], buffers["col"], buffers["values"], packed, self._plan
+
+    def _multiply(
+        self,
+        b: Tensor,
+        input: Tensor | None = None,
+        *,
+        beta: float = 1.0,
+        alpha: float = 1.0,
+        reduce: str = "sum",
+        activation: str | None = None,
+        linear: bool = False,
+        path: str | None = None,
+    ) -> Tensor:
+        result: Tensor = torch.ops.spmm._prepared_mm.default(
+            *self._operands(), b, input, beta, alpha, reduce, activation or "none", linear, path
+        )
+        return result
+
+    def _adopt(self, arrays: CsrArrays, device: torch.device, dtype: torch.dtype) -> None:
+        """Takes a copy of valid arrays, with the narrowest indices."""
+        index = torch.int32 if max(len(arrays.col), self.shape[1]) < 1 << 31 else torch.int64
+        with setting_up():
+            copies = (
+                array.detach().to(device, kind, copy=True).contiguous()
+                for array, kind in zip(arrays, (index, index, dtype), strict=True)
+            )
+            self._pack(CsrArrays(*copies))
+
+    def _pack(self, arrays: CsrArrays) -> None:
+        """Changes nothing unless all of the packing succeeds."""
+        with setting_up():
+            plan, packed = _packing.pack(
+                arrays, self.shape[1], may_pad=self._may_pad, allow_dense=self._allow_dense
+            )
+        self._plan: tuple[int, ...] = tuple(plan)
+        for name, array in arrays._asdict().items():
+            self.register_buffer(name, array)
+        for name, tensor in packed._asdict().items():
+            self.register_buffer(f"_{name}", tensor, persistent=False)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "PreparedMatrix":
+        with setting_up():
+            values = fn(self.values)
+            if values.dtype not in _packing.DTYPES:
+                raise RuntimeError(f"torch_spmm: cannot hold values of dtype {values.dtype}")
+            if self.values.is_meta and not values.is_meta:  # to_empty: there are no entries yet
+                empty = self.crow.new_zeros(self.shape[0] + 1, device="cpu")
+                self._adopt(CsrArrays(empty, empty[:0], values[:0]), values.device, values.dtype)
+            elif values is not self.values:
+                self._pack(
+                    CsrArrays(self.crow.to(values.device), self.col.to(values.device), values)
+                )
+        return self
+
+    def _stored(self) -> dict[str, Tensor]:
+        device = "cpu" if self.values.is_meta else self.device
+        header = (torch.tensor(each, device=device) for each in (_checkpoint.FORMAT, self.shape))
+        return dict(zip(_checkpoint.KEYS, (*header, *self._arrays()), strict=True))
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Tensor], prefix: str, keep_vars: bool
+    ) -> None:
+        destination.update({prefix + key: tensor for key, tensor in self._stored().items()})
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Mapping[str, object],
+        prefix: str,
+        local_metadata: Mapping[str, object],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        keys = [prefix + key for key in _checkpoint.KEYS]
+        unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in keys]
+        if not any(key in state_dict for key in keys):
+            missing_keys += keys
+            return
+        arrays = _checkpoint.checked_arrays(state_dict, prefix, self.shape)
+        like = arrays.values if local_metadata.get("assign_to_params_buffers") else self.values
+        self._adopt(arrays, like.device, like.dtype)
+
+    def __getstate__(self) -> dict[str, object]:
+        options = {"may_pad": self._may_pad, "allow_dense": self._allow_dense}
+        return {**self._stored(), **options, "training": self.training}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        rows, columns = _checkpoint.fetch(state, "shape").tolist()
+        arrays = CsrArrays(*(state[name] for name in CsrArrays._fields))
+        if not arrays.values.is_meta:
+            _checkpoint.checked_arrays(state, "", (rows, columns))
+        options = {name: state[name] for name in ("may_pad", "allow_dense")}
+        PreparedMatrix.__init__(self, arrays, columns, **options)
+        self.training = state["training"]
+
+
+_READ_BY_KERNELS = tuple(f"_{name}" for name in _packing.Packed._fields[:-1])
+
+
+def prepare(
+    a: Tensor, *, n: int | None = None, assume_finite: bool = False, allow_dense: bool = True
+) -> PreparedMatrix:
+    """A snapshot of the matrix ``a``, in any layout, packed on its device for repeated products.
+
+    ``assume_finite`` promises that no ``b`` holds Inf or NaN, which allows layouts that multiply
+    absent entries as zeros: tensor-core tiles, and a dense copy unless ``allow_dense`` is off.
+    ``n`` is the width that ``b`` will mostly have. Every width works, and at present all the
+    layouts that suit the matrix are built whatever it is.
+    """
+    caller = "torch_spmm.prepare"
+    if n is not None and (not isinstance(n, int) or n < 1):
+        raise ValueError(f"{caller}: expected n to be a positive width or None, but got {n!r}")
+    arrays = checked_csr(caller, "a", a)
+    return PreparedMatrix(arrays, a.shape[1], may_pad=assume_finite, allow_dense=allow_dense)

@@ -1,0 +1,110 @@
+"""Aggregation over a fixed graph."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._construct import from_edge_index, from_scipy
+from .._layouts import compress, entry_rows
+from .._prepared import PreparedMatrix, checked_csr
+from ._layer import MatrixLayer
+
+_REDUCTIONS = ("sum", "mean", "max", "min", "amax", "amin")
+
+
+def _gcn_normalized(row: Tensor, col: Tensor, values: Tensor, nodes: int) -> tuple[Tensor, ...]:
+    """D^-1/2 (A + I) D^-1/2, where a node that has a self loop keeps just its last."""
+    is_loop = row == col
+    every = torch.arange(nodes, device=row.device)
+    weights = torch.cat([values.double(), values.new_ones(1, dtype=torch.float64)])
+    last_loop = torch.full_like(every, -1).scatter_reduce(
+        0, row[is_loop], is_loop.nonzero()[:, 0], "amax"
+    )
+    row, col = torch.cat([row[~is_loop], every]), torch.cat([col[~is_loop], every])
+    weights = torch.cat([weights[:-1][~is_loop], weights[last_loop]])
+    degree = weights.new_zeros(nodes).index_put_((row,), weights, accumulate=True)
+    if (degree < 0).any():
+        raise RuntimeError(
+            "GraphAggregate: expected no negative degree for GCN normalisation, "
+            f"but node {int(degree.argmin())} has {float(degree.min())}"
+        )
+    scale = degree.rsqrt().masked_fill(degree == 0, 0)
+    return row, col, (scale[row] * weights * scale[col]).to(values.dtype)
+
+
+class GraphAggregate(MatrixLayer):
+    """``activation(reduce(adjacency, x) + bias)`` for ``x`` of shape ``[..., sources, features]``.
+
+    Row i of ``adjacency``, in any layout, holds the weights of the edges into node i. ``reduce``
+    is "sum", "mean", "max" or "min"; a node with no edges gets 0. ``normalize="gcn"`` adds the
+    missing self loops and scales symmetrically by degree, once. ``bias`` has an element for each
+    feature, and ``activation`` is None, "relu" or "gelu".
+    """
+
+    __module__ = "torch_spmm.nn"  # pickles name the public path
+
+    def __init__(
+        self,
+        adjacency: Tensor,
+        *,
+        reduce: str = "sum",
+        normalize: str | None = None,
+        bias: Tensor | None = None,
+        activation: str | None = None,
+    ) -> None:
+        if reduce not in _REDUCTIONS:
+            raise ValueError(
+                f"GraphAggregate: expected reduce in {_REDUCTIONS}, but got {reduce!r}"
+            )
+        if normalize not in (None, "gcn"):
+            raise ValueError(
+                f"GraphAggregate: expected normalize to be None or 'gcn', but got {normalize!r}"
+            )
+        arrays = checked_csr("GraphAggregate", "adjacency", adjacency)
+        rows, columns = adjacency.shape
+        row, col, values = (
+            entry_rows(arrays.crow, len(arrays.col)),
+            arrays.col.long(),
+            arrays.values.detach(),
+        )
+        if normalize and rows != columns:
+            raise RuntimeError(
+                f"GraphAggregate: expected a square adjacency for GCN normalisation, "
+                f"but got {rows} x {columns}"
+            )
+        if normalize:
+            row, col, values = _gcn_normalized(row, col, values, rows)
+        order = col.argsort(stable=True)
+        arrays = compress(row[order], col[order], values[order], rows)
+        super().__init__(
+            PreparedMatrix(arrays, columns, may_pad=False, allow_dense=False), bias, activation
+        )
+        self.reduce = reduce
+
+    @classmethod
+    def from_edge_index(
+        cls,
+        edge_index: Tensor,
+        num_nodes: int | tuple[int, int] | None = None,
+        edge_weight: Tensor | None = None,
+        **options: Any,  # noqa: ANN401
+    ) -> "GraphAggregate":
+        """From edges as :func:`torch_spmm.from_edge_index` takes them; options as for the class."""
+        return cls(from_edge_index(edge_index, num_nodes, edge_weight), **options)
+
+    @classmethod
+    def from_scipy(cls, matrix: object, **options: Any) -> "GraphAggregate":  # noqa: ANN401
+        """From a SciPy adjacency, in PyTorch's default dtype; options as for the class."""
+        return cls(from_scipy(matrix, dtype=torch.get_default_dtype()), **options)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.bias is not None and (x.dim() < 2 or x.shape[-1] != len(self.bias)):
+            raise RuntimeError(
+                f"GraphAggregate: expected x to have the bias's {len(self.bias)} features, "
+                f"but got shape {tuple(x.shape)}"
+            )
+        return self.matrix._multiply(x, self.bias, reduce=self.reduce, activation=self.activation)
+
+    def extra_repr(self) -> str:
+        return f"reduce={self.reduce}, bias={self.bias is not None}, activation={self.activation}"

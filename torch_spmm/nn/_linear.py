@@ -1,0 +1,79 @@
+"""A linear layer with pruned weights."""
+
+import torch
+from torch import Tensor
+from torch.nn.utils import prune
+
+from .._layouts import canonical
+from .._packing import to_dense
+from .._prepared import PreparedMatrix, checked_csr
+from ._layer import MatrixLayer
+
+
+def current(linear: torch.nn.Linear, name: str) -> Tensor | None:
+    """A parameter as the next forward will see it: a pruned one's attribute is only the last's."""
+    for hook in linear._forward_pre_hooks.values():
+        if isinstance(hook, prune.BasePruningMethod) and hook._tensor_name == name:
+            masked: Tensor = hook.apply_mask(linear)
+            return masked
+    value: Tensor | None = getattr(linear, name)
+    return value
+
+
+class SparseLinear(MatrixLayer):
+    """``activation(x @ weight.T + bias)`` for ``x`` of shape ``[..., in_features]``.
+
+    ``weight`` is ``[out_features, in_features]`` in any layout, and is copied. ``activation`` is
+    None, "relu" or "gelu". Each call takes the path that is fastest for its batch, which may be a
+    dense copy of the weights unless ``allow_dense`` is off. As in ``nn.Linear``, an Inf or NaN in
+    ``x`` may reach outputs whose weight for it is zero.
+    """
+
+    __module__ = "torch_spmm.nn"  # pickles name the public path
+
+    def __init__(
+        self,
+        weight: Tensor | PreparedMatrix,
+        bias: Tensor | None = None,
+        *,
+        activation: str | None = None,
+        allow_dense: bool = True,
+    ) -> None:
+        if not isinstance(weight, PreparedMatrix):
+            arrays = canonical(checked_csr("SparseLinear", "weight", weight), weight.shape[1])
+            weight = PreparedMatrix(arrays, weight.shape[1], may_pad=True, allow_dense=allow_dense)
+        super().__init__(weight, bias, activation)
+        self.out_features, self.in_features = weight.shape
+        if bias is not None and len(bias) != self.out_features:
+            raise RuntimeError(
+                f"SparseLinear: expected a bias of {self.out_features} elements, "
+                f"but got {len(bias)}"
+            )
+
+    @classmethod
+    def from_dense(
+        cls, linear: torch.nn.Linear, *, activation: str | None = None, allow_dense: bool = True
+    ) -> "SparseLinear":
+        """The non-zero weights of ``linear``, after any ``torch.nn.utils.prune`` masks."""
+        if not isinstance(linear, torch.nn.Linear):
+            raise TypeError(
+                f"SparseLinear.from_dense: expected an nn.Linear, but got {type(linear).__name__}"
+            )
+        weight = current(linear, "weight")
+        assert weight is not None
+        layer = cls(weight, current(linear, "bias"), activation=activation, allow_dense=allow_dense)
+        return layer.train(linear.training)
+
+    @property
+    def weight(self) -> Tensor:
+        """A new dense copy, for code that reads a linear layer's weight; writes are lost."""
+        return to_dense(self.matrix._arrays(), self.in_features)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.matrix._multiply(input, self.bias, activation=self.activation, linear=True)
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, "
+            f"bias={self.bias is not None}, activation={self.activation}"
+        )
