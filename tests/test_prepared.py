@@ -148,6 +148,7 @@ def test_new_values_reach_every_layout_and_a_captured_graph(path):
 
 @pytest.mark.cuda
 @pytest.mark.kernels
+@pytest.mark.corrupt
 @pytest.mark.parametrize("path", ["csr", "panel", "tiles"])
 def test_corrupt_layouts_stay_in_bounds(path):
     a = random_pruned(256, 1024, 0.3, "cuda", torch.float16)
