@@ -30,7 +30,7 @@ bench: build
 
 sanitize: build
 	$(SANITIZE) --tool memcheck python -m pytest -q -m "cuda and kernels"
-	$(SANITIZE) --tool racecheck python -m pytest -q -m "cuda and kernels and not corrupt"
+	$(SANITIZE) --tool racecheck python -m pytest -q -m "cuda and kernels and not corrupt and not cublas"
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .

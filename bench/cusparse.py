@@ -1,17 +1,16 @@
 """cuSPARSE at its best, called directly: int32 indices, preprocessed, its buffers reused."""
 
-import ctypes
-import re
 from collections.abc import Iterator
 from ctypes import byref, c_double, c_float, c_int64, c_size_t, c_void_p
-from functools import cache
-from pathlib import Path
+from functools import partial
 
 import torch
 from torch import Tensor
 
-# From library_types.h and cusparse.h.
-_DATA_TYPES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat16: 14}
+from . import native
+from .native import DATA_TYPES
+
+# From cusparse.h.
 _ALGORITHMS = {
     "SpMM_ALG1": 4,
     "SpMM_ALG2": 6,
@@ -22,28 +21,11 @@ _ALGORITHMS = {
 _INT32, _BASE_ZERO, _NO_TRANSPOSE, _COLUMN_MAJOR, _ROW_MAJOR = 2, 0, 0, 1, 2
 
 
-@cache
-def _library() -> ctypes.CDLL:
-    """The copy that PyTorch has loaded, so that torch.sparse.mm runs the same version."""
-    loaded = re.search(r"/\S*/libcusparse[.-]\S*", Path("/proc/self/maps").read_text())
-    return ctypes.CDLL(loaded[0] if loaded else "libcusparse.so")
-
-
-def _call(function: str, *arguments: object) -> None:
-    status = getattr(_library(), f"cusparse{function}")(*arguments)
-    if status != 0:
-        raise RuntimeError(f"cusparse{function} returned status {status}")
-
-
-@cache
-def _handle() -> c_void_p:
-    handle = c_void_p()
-    _call("Create", byref(handle))
-    return handle
+_call = partial(native.call, "cusparse")
 
 
 def _use_current_stream() -> None:
-    _call("SetStream", _handle(), c_void_p(torch.cuda.current_stream().cuda_stream))
+    _call("SetStream", native.handle("cusparse"), native.current_stream())
 
 
 def variants(b: Tensor) -> Iterator[tuple[str, bool]]:
@@ -77,20 +59,20 @@ class Product:
             _INT32,
             _INT32,
             _BASE_ZERO,
-            _DATA_TYPES[b.dtype],
+            DATA_TYPES[b.dtype],
         )
         is_double = b.dtype == torch.float64
         scalar = c_double if is_double else c_float
         column_major_b = column_major_result if shape[1] == 1 else not b.is_contiguous()
         self._arguments = (
-            _handle(),
+            native.handle("cusparse"),
             *[_NO_TRANSPOSE] * (2 if self._function == "SpMM" else 1),
             byref(scalar(1)),
             sparse,
             self._dense(b, column_major_b),
             byref(scalar(0)),
             self._dense(self._out, column_major_result),
-            _DATA_TYPES[torch.float64 if is_double else torch.float32],
+            DATA_TYPES[torch.float64 if is_double else torch.float32],
             _ALGORITHMS[algorithm],
         )
         size = c_size_t()
@@ -107,7 +89,7 @@ class Product:
 
     def _dense(self, matrix: Tensor, column_major: bool) -> c_void_p:
         rows, columns = map(c_int64, matrix.shape)
-        data = c_void_p(matrix.data_ptr()), _DATA_TYPES[matrix.dtype]
+        data = c_void_p(matrix.data_ptr()), DATA_TYPES[matrix.dtype]
         if self._function == "SpMV":
             return self._create("DnVec", "DnVec", rows, *data)
         stride, order = (rows, _COLUMN_MAJOR) if column_major else (columns, _ROW_MAJOR)

@@ -1,47 +1,49 @@
 """Times nn.SparseLinear beside nn.Linear, over densities and batch sizes."""
 
 import argparse
-import json
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 import torch_spmm
 from torch_spmm import _timing
 
 from .reference import Reference
-from .report import device_name
+from .report import Table
+from .tiles import tile_sparse
 
 
-def _sweep(
-    size: int, kept: float, dtype: torch.dtype, batches: Sequence[int], device: str
-) -> Iterator[dict[str, object]]:
-    random = partial(torch.randn, device=device, dtype=dtype)
-    weight = random(size, size) * (torch.rand(size, size, device=device) < kept)
+def _weight(size: int, kept: float, pattern: str, device: str) -> Tensor:
+    if pattern == "blocks":
+        return tile_sparse(size, size, 32, 1 - kept, device)
+    chance = torch.rand(size, size, device=device)
+    if pattern == "2:4":
+        chance = chance.view(size, -1, 4).argsort(2).view(size, size) / 4
+    return torch.randn(size, size, device=device) * (chance < kept)
+
+
+def _sweep(table: Table, weight: Tensor, batches: Sequence[int], **labels: object) -> None:
+    size, dtype = len(weight), weight.dtype
+    random = partial(torch.randn, device=weight.device, dtype=dtype)
     a, bias = weight.to_sparse_csr(), random(size)
     # Each side rotates through enough copies of its own weights to leave the cache.
     sparse_copies = _timing.copies_needed(a._nnz() * (2 + dtype.itemsize))
     layers = [torch_spmm.nn.SparseLinear(a, bias) for _ in range(sparse_copies)]
     weights = [weight.clone() for _ in range(_timing.copies_needed(weight.nbytes))]
     unbiased = torch_spmm.nn.SparseLinear(layers[0].matrix)
-    timer = _timing.graph_time if device == "cuda" else partial(_timing.wall_time, cuda=False)
     for batch in batches:
         x = random(batch, size)
         path = torch_spmm.explain(layers[0], x).kernel
         reference = Reference(a, x[:16].t())
         check = reference.check_roughly if path == "dense" else reference.check
         check(unbiased(x)[:16].t())
-        ours = timer([partial(layer, x) for layer in layers])
-        dense = timer([partial(torch.nn.functional.linear, x, each, bias) for each in weights])
-        yield {
-            "batch": batch,
-            "path": path,
-            "microseconds": round(ours, 2),
-            "dense": round(dense, 2),
-            "ratio": round(dense / ours, 3),
-        }
+        ours = table.time([partial(layer, x) for layer in layers])
+        dense = table.time([partial(torch.nn.functional.linear, x, each, bias) for each in weights])
+        table.add(**labels, batch=batch, path=path, **table.beside(ours, dense=dense))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -49,6 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add = parser.add_argument
     add("--size", type=int, default=4096, help="inputs and outputs")
     add("--kept", nargs="+", type=float, default=[0.01, 0.1, 0.3, 0.5])
+    add("--pattern", choices=("random", "blocks", "2:4"), default="random", help="of the zeros")
     add("--batch", nargs="+", type=int, default=[1, 4, 16, 64, 256, 2048])
     add(
         "--dtype",
@@ -58,23 +61,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     add("--json", type=Path, help="also write the results to this file")
     options = parser.parse_args(arguments)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-
-    print(f"{device_name(device)}, {options.size} x {options.size}")
-    print(f"{'dtype':<9}{'kept':>6}{'batch':>7} {'path':<8}{'us':>9}{'dense us':>10}{'ratio':>7}")
-    line = (
-        "{dtype:<9}{kept:>6.1%}{batch:>7} {path:<8}{microseconds:>9.1f}{dense:>10.1f}{ratio:>6.2f}x"
-    )
-    results = []
-    for dtype in options.dtype:
-        for kept in options.kept:
-            for result in _sweep(options.size, kept, getattr(torch, dtype), options.batch, device):
-                results.append({"dtype": dtype, "kept": kept, **result})
-                print(line.format(**results[-1]), flush=True)
-    if options.json:
-        options.json.write_text(
-            json.dumps({"device": device_name(device), "results": results}, indent=1) + "\n"
+    if options.pattern == "2:4" and (options.size % 4 or max(options.kept) > 0.5):
+        parser.error("the 2:4 pattern needs a size that 4 divides, and at most half kept")
+    table = Table(options.json)
+    for dtype, kept in itertools.product(options.dtype, options.kept):
+        weight = _weight(options.size, kept, options.pattern, table.device).to(
+            getattr(torch, dtype)
         )
+        _sweep(table, weight, options.batch, dtype=dtype, kept=kept)
 
 
 if __name__ == "__main__":

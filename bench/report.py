@@ -2,12 +2,14 @@
 
 import json
 import platform
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
 
 import torch
+
+from torch_spmm import _timing
 
 from .measure import PEERS, Result
 
@@ -21,6 +23,42 @@ def device_name(device: str) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()
     return f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
+
+
+class Table:
+    """Prints rows as they are measured, and keeps them in a JSON file if there is one."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._path = path
+        self._rows: list[dict[str, object]] = []
+        print(f"{device_name(self.device)}, PyTorch {torch.__version__}; times in microseconds")
+
+    def time(self, calls: Sequence[Callable[[], object]]) -> float:
+        if self.device == "cpu":
+            return _timing.wall_time(calls, cuda=False)
+        time = _timing.graph_time(calls)
+        if torch.cuda.memory_reserved() > 8 << 30:
+            torch.cuda.empty_cache()  # the memory of captured graphs is not reused until then
+        return time
+
+    @staticmethod
+    def beside(ours: float, **peer: float) -> dict[str, float]:
+        ((name, time),) = peer.items()
+        return {
+            "microseconds": round(ours, 2),
+            name: round(time, 2),
+            "ratio": round(time / ours, 3),
+        }
+
+    def add(self, **cells: object) -> None:
+        if not self._rows or self._rows[-1].keys() != cells.keys():
+            print(*(f"{name:<13}" for name in cells))
+        print(*(f"{value!s:<13}" for value in cells.values()), flush=True)
+        self._rows.append(cells)
+        if self._path:
+            document = {"device": device_name(self.device), "results": self._rows}
+            self._path.write_text(json.dumps(document, indent=1) + "\n")
 
 
 def row(result: Result) -> str:

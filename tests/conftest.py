@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import torch_spmm  # noqa: F401
+from bench.tiles import PRECISIONS, precision_setting
 
 CUDA_KERNELS = ("thread", "vector", "block", "stream", "staged", "panel")
 
@@ -44,3 +45,10 @@ def backend(request):
 @pytest.fixture(params=["float32", "float64", "float16", "bfloat16"])
 def dtype(request):
     return getattr(torch, request.param)
+
+
+@pytest.fixture(params=["float32", "tf32", "float16", "bfloat16"])
+def precision(request):
+    """A dtype of the tensor cores, under the setting that goes with it."""
+    with precision_setting(request.param):
+        yield PRECISIONS[request.param]

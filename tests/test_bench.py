@@ -11,7 +11,7 @@ import torch
 from support import small_a, small_x
 
 from bench import __main__ as bench
-from bench import demo, linear, matrices
+from bench import activations, demo, linear, matrices, networks, neurons, tiles
 from bench.reference import Reference
 
 
@@ -93,3 +93,34 @@ def test_prepared_and_linear_benchmarks(folder, capsys):
     for each in json.loads(saved.read_text())["results"]:
         assert each["ratio"] == pytest.approx(each["dense"] / each["microseconds"], rel=0.02)
     assert "float16" in capsys.readouterr().out
+
+
+def _results(main, folder, *arguments):
+    saved = folder / "results.json"
+    main([*map(str, arguments), "--json", str(saved)])
+    return json.loads(saved.read_text())["results"]
+
+
+def test_tile_benchmark(folder):
+    sizes = "--shape", "64x128x96", "--sparsity", 0.5, "--layout", "nt", "--precision", "float32"
+    (result,) = _results(tiles.main, folder, *sizes, "--no-bsr", "--kernel", "basic", "gemm")
+    assert list(result["ours"]) == ["basic", "gemm"]
+    direct = {"SGEMM", "cuBLASLt 0"} if torch.cuda.is_available() else set()
+    assert all(result["peers"][name] > 0 for name in {"torch.mm", *direct})
+    live = torch.ops.spmm.tile_mask(tiles.tile_sparse(160, 320, 16, 0.75, "cpu"), 16)
+    assert live.sum() == 50
+
+
+@pytest.mark.parametrize("layer", ["spike", "tile"])
+def test_activation_benchmark(folder, layer):
+    sizes = "--size", 64, "--batch", 40, "--rate", 0.25, "--precision", "float32"
+    (result,) = _results(activations.main, folder, layer, *sizes)
+    assert result["path"] in activations.LAYERS[layer].paths
+
+
+def test_spiking_benchmarks(folder):
+    scipy.sparse.save_npz(folder / "square.npz", scipy.sparse.random(80, 80, 0.2, "csr").ceil())
+    sizes = folder / "square.npz", "--steps", 20, "--batch", 4
+    results = _results(neurons.main, folder, *sizes, "--size", 64)
+    assert [each["weights"] for each in results] == ["none", "dense", "square"]
+    assert len({each["peer"] for each in _results(networks.main, folder, *sizes)}) == 3

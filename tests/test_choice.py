@@ -64,3 +64,24 @@ def test_explain_names_the_kernel_that_runs(device):
 
 def test_explain_of_dense_operands():
     assert torch_spmm.explain(small_x().t(), small_x()).kernel == "dense"
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "is_gemm", "generation", "kernel", "detail"),
+    [
+        (4096, torch.float32, True, 90, "pipelined", "three bfloat16 terms"),
+        (4096, torch.float32, True, 80, "cublas", "before Hopper"),
+        (256, torch.float32, True, 90, "cublas", "few tiles"),
+        (4096, torch.float16, True, 90, "cublas", "split"),
+        (8192, torch.float16, False, 90, "pipelined", "in pairs"),
+        (1024, torch.float16, False, 90, "pipelined", "tiles of 32 x 256; TMA"),
+        (1025, torch.float16, False, 90, "pipelined", "cp.async"),
+        (1024, torch.float16, False, 75, "basic", "plain loads; tensor cores"),
+        (1024, torch.bfloat16, False, 75, "basic", "FMA"),
+    ],
+)
+def test_the_dense_and_tile_rule(size, dtype, is_gemm, generation, kernel, detail):
+    matrix = torch.empty(size, size, dtype=dtype, device="meta")
+    name, reason = torch.ops.spmm._tile_explain(matrix, matrix, is_gemm, [132, 232_448], generation)
+    assert name == kernel
+    assert detail in reason

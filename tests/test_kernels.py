@@ -86,8 +86,9 @@ SHAPES = [
     *(("vector", {"across": 1, "along": lanes, "chunk": 64}) for lanes in (2, 8, 32)),
     ("vector", {"across": 4, "along": 4, "chunk": 0}),
     ("block", {"across": 2, "chunk": 1000}),
-    ("panel", {"capacity": 50_000}),  # so large that uneven rows do not fall back
-    ("panel", {"capacity": 50_000, "threads": 64}),
+    ("panel", {"capacity": 30_000}),  # so large that uneven rows do not fall back
+    ("panel", {"capacity": 30_000, "threads": 64}),
+    ("panel", {"capacity": 30_000, "lockstep": 1}),
     ("panel", {"capacity": 0}),
 ]
 
@@ -117,8 +118,9 @@ def test_launch_shapes(kernel, settings, pattern, width, reduce, dtype, adds):
 
 
 @pytest.mark.cuda
-def test_panel_blocks_take_several_tiles(dtype):
+@pytest.mark.parametrize("lockstep", [0, 1])
+def test_panel_blocks_take_several_tiles(dtype, lockstep):
     a = random_csr(_random.integers(5, 9, 700), 2000, "cuda", dtype)
     b = random_dense(2000, 1000, device="cuda", dtype=dtype)
-    settings = {"threads": 32, "capacity": 100}
+    settings = {"threads": 32, "capacity": 100, "lockstep": lockstep}
     assert_product(torch.ops.spmm._csr_tuned(*arrays(a), b, "panel", settings), a, b)

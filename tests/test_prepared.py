@@ -15,6 +15,7 @@ from support import (
     small_a,
     small_x,
 )
+from tile_support import assert_matmul, random_tiles, stored
 
 import torch_spmm
 from torch_spmm import _packing
@@ -39,7 +40,7 @@ HALVES = [torch.float16, torch.bfloat16]
 )
 def test_any_rows_and_width(device, lengths, width, reduce):
     a, b = random_csr(lengths, 900, device), random_dense(900, width, device=device)
-    assert_product(torch_spmm.mm(torch_spmm.prepare(a, n=8), b, reduce=reduce), a, b, reduce)
+    assert_product(torch_spmm.mm(torch_spmm.prepare(a), b, reduce=reduce), a, b, reduce)
 
 
 @pytest.mark.kernels
@@ -102,6 +103,20 @@ def test_the_packed_panel(dtype, width):
 
 
 @pytest.mark.cuda
+@pytest.mark.kernels
+def test_the_panel_keeps_inf_and_nan_to_the_rows_that_refer_to_them(dtype):
+    a = random_pruned(128, 1500, 0.1, "cuda", dtype)
+    b = random_dense(1500, 72, device="cuda", dtype=dtype)
+    b[0, 3], b[700, 70] = torch.nan, torch.inf
+    result = torch_spmm.prepare(a)._multiply(b, path="panel")
+    refers = a.to_dense() != 0
+    assert torch.equal(result[:, 3].isnan(), refers[:, 0])
+    assert torch.equal(result[:, 70].isinf(), refers[:, 700])
+    finite = b.isfinite().all(0)
+    assert_product(result[:, finite], a, b[:, finite])
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 def test_every_reduction_where_the_panel_is_chosen(reduce):
     a, b = random_csr([64] * 8192, 1024, "cuda"), random_dense(1024, 1024, device="cuda")
@@ -132,10 +147,72 @@ def test_tiles(half, batch, shape, density):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("path", ["csr", "panel", "tiles", "dense"])
+@pytest.mark.kernels
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("batch", [1, 9, 70])
+@pytest.mark.parametrize(("shape", "density"), [((70, 1320), 0.7), ((64, 64), 1)])
+def test_two_of_four(half, batch, shape, density):
+    kept = torch.rand(shape[0], shape[1] // 4, 4).argsort(2).view(shape) < 2
+    a = (random_pruned(*shape, density).to_dense() * kept).to("cuda", half).to_sparse_csr()
+    p = _prepared_with_tiles(a)
+    p.set_values(a.values().normal_())
+    _check_linear(p, a, batch, "2:4")
+    _check_linear(_prepared_with_tiles(a), a, batch, "2:4")
+
+
+def _block_sparse(shape, block, dtype):
+    return random_tiles(shape, block, 0.3, "cuda", dtype).to_sparse_bsr((block, block))
+
+
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("batch", [1, 150])
+@pytest.mark.parametrize(("shape", "block"), [((304, 1104), 16), ((320, 192), 64)])
+def test_blocks(precision, batch, shape, block):
+    bsr = _block_sparse(shape, block, precision)
+    p, dense = _prepared_with_tiles(bsr), bsr.to_dense()
+    x, bias = (
+        random_dense(*s, device="cuda", dtype=precision) for s in ((batch, shape[1]), shape[:1])
+    )
+    assert_matmul(p._multiply(x, bias, linear=True, path="blocks"), x, dense.t(), input=bias)
+    for b in (x.t(), stored(x.t(), "n"), stored(x.t(), "unaligned")):
+        result = p._multiply(b, bias[:, None], beta=2, alpha=3, path="blocks")
+        assert_matmul(result, dense, b, input=bias[:, None], beta=2, alpha=3)
+
+
+@pytest.mark.cuda
+def test_whole_blocks_need_no_promise_of_finite_input():
+    bsr = _block_sparse((2048, 2048), 64, torch.float16)
+    p, b = torch_spmm.prepare(bsr), torch.ones(2048, 1024, device="cuda", dtype=bsr.dtype)
+    assert torch_spmm.explain(p, b).kernel == "blocks"
+    b[40] = torch.nan
+    assert torch.equal((p @ b).isnan()[:, 0], bsr.to_dense()[:, 32:64].ne(0).any(1))
+    partial = torch_spmm.prepare(_block_sparse((2048, 2048), 32, torch.float16))
+    assert torch_spmm.explain(partial, b).kernel != "blocks"
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("batch", [1, 150])
+def test_the_dense_copy_through_our_own_kernel(batch):
+    a = random_pruned(300, 1000, 0.5, "cuda")
+    _check_linear(torch_spmm.prepare(a, assume_finite=True), a, batch, "split")
+
+
+@pytest.mark.cuda
+def test_a_hint_leaves_out_layouts_and_any_width_works():
+    a = random_pruned(256, 1024, 0.1, "cuda", torch.float16)
+    narrow, wide = (torch_spmm.prepare(a, n=n, assume_finite=True) for n in (1, 4096))
+    assert narrow._panel_steps.numel() == 0 < wide._panel_steps.numel()
+    assert wide._tile_entries.numel() == 0 < narrow._tile_entries.numel()
+    for p, batch in ((narrow, 300), (wide, 1)):
+        _check_linear(p, a, batch, None)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("path", ["csr", "panel", "tiles", "blocks", "dense"])
 def test_new_values_reach_every_layout_and_a_captured_graph(path):
     a = random_pruned(256, 1024, 0.3, "cuda", torch.float16)
-    p = _prepared_with_tiles(a) if path == "tiles" else torch_spmm.prepare(a, assume_finite=True)
+    p = _prepared_with_tiles(a) if path != "dense" else torch_spmm.prepare(a, assume_finite=True)
     x = random_dense(8, 1024, device="cuda", dtype=a.dtype)
     p._multiply(x, linear=True, path=path)
     graph = torch.cuda.CUDAGraph()
@@ -149,12 +226,12 @@ def test_new_values_reach_every_layout_and_a_captured_graph(path):
 @pytest.mark.cuda
 @pytest.mark.kernels
 @pytest.mark.corrupt
-@pytest.mark.parametrize("path", ["csr", "panel", "tiles"])
+@pytest.mark.parametrize("path", ["csr", "panel", "tiles", "blocks"])
 def test_corrupt_layouts_stay_in_bounds(path):
     a = random_pruned(256, 1024, 0.3, "cuda", torch.float16)
     p, x = _prepared_with_tiles(a), random_dense(16, 1024, device="cuda", dtype=a.dtype)
     for tensor in p._packed():
-        tensor.random_(-(1 << 31), 1 << 31)
+        tensor.view(torch.int32).random_(-(1 << 31), 1 << 31)
     p._multiply(x, linear=True, path=path)
     torch.cuda.synchronize()
     p.refresh()
@@ -169,7 +246,7 @@ def test_each_sparse_layout_is_at_most_twice_the_csr(dtype, density):
     )
     sizes = {name: tensor.nbytes for name, tensor in p._packed()._asdict().items()}
     assert sizes["dense"] == 0
-    for layout in ("panel", "tile"):
+    for layout in ("panel", "tile", "block"):
         taken = sum(size for name, size in sizes.items() if name.startswith(layout))
         assert taken <= 2 * sum(array.nbytes for array in p._arrays())
 
@@ -190,7 +267,10 @@ def test_a_nan_stays_out_unless_finite_input_was_promised(device):
     b = torch.ones(1024, 512, device=device)
     b[7] = torch.nan
     assert_equal(torch_spmm.prepare(dense) @ b, torch.full((1024, 512), 1023))
-    assert torch_spmm.explain(torch_spmm.prepare(dense, assume_finite=True), b).kernel == "dense"
+    assert torch_spmm.explain(torch_spmm.prepare(dense, assume_finite=True), b).kernel in (
+        "dense",
+        "split",
+    )
 
 
 def test_mm_addmm_and_vmap(device):
@@ -214,6 +294,15 @@ def test_a_layout_of_another_release_is_ignored(device):
     )
     arguments = (*matrix, junk, future, x, None, 1, 1, "sum", "none", False, None)
     assert_equal(torch.ops.spmm._prepared_mm(*arguments), Y)
+
+
+@pytest.mark.cuda
+def test_a_panel_packed_for_a_wider_window_is_ignored():
+    p = torch_spmm.prepare(random_pruned(256, 1024, 0.3, "cuda"))
+    plan = _packing.Plan(*p._plan)
+    p._plan = tuple(plan._replace(window=plan.window + 1))
+    with pytest.raises(RuntimeError, match="'panel' cannot run"):
+        p._multiply(torch.ones(1024, 64, device="cuda"), path="panel")
 
 
 @pytest.mark.parametrize("linear", [False, True])

@@ -73,6 +73,12 @@ def test_pytorch_transformer_layers_keep_working():
     assert all(line.startswith("left") for line in report.values())
 
 
+@pytest.mark.cuda
+def test_a_faster_dense_product_is_no_gain_from_sparsity():
+    layer = _pruned(0.55, 2048).cuda()
+    assert torch_spmm.sparsify(layer, batch=4096, allow_dense=False, report=None) is layer
+
+
 @pytest.mark.parametrize(
     ("example", "arguments"),
     [

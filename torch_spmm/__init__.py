@@ -7,16 +7,20 @@ from . import _library  # noqa: F401
 
 # isort: split
 from . import _fake, _vmap, nn  # noqa: F401
+from ._calibrate import calibrate
 from ._construct import from_edge_index, from_scipy
 from ._functional import addmm, mm
 from ._inspect import Explanation, explain, validate
 from ._prepared import PreparedMatrix, prepare
+from ._snn import convert_snn
 from ._sparsify import sparsify
 
 __all__ = [
     "Explanation",
     "PreparedMatrix",
     "addmm",
+    "calibrate",
+    "convert_snn",
     "explain",
     "from_edge_index",
     "from_scipy",

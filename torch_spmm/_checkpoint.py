@@ -1,6 +1,6 @@
-"""What a prepared matrix stores, and the checks that come before any of it is loaded."""
+"""What layers store, and the checks that come before any of it is loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -34,10 +34,46 @@ def describe(tensor: Tensor) -> str:
     return f"{tensor.dtype} of shape {tuple(tensor.shape)}"
 
 
+def require_format(key: str, number: object, known: int) -> None:
+    require(number == known, key, f"{known}, which this release reads", number)
+
+
+def checked_tensors(
+    state: Mapping[str, object],
+    prefix: str,
+    own: Mapping[str, Tensor],
+    known: int,
+    *,
+    alike: bool,
+    children: Iterable[str],
+) -> dict[str, Tensor]:
+    """What is stored for each of a layer's `own` tensors, or nothing if the layer is not there.
+
+    `alike` wants them all of one dtype and on one device. The format number may be absent.
+    """
+    names = {key.removeprefix(prefix).split(".")[0] for key in state if key.startswith(prefix)}
+    if not names:
+        return {}
+    if extra := sorted(names - {*own, *children, "format"}):
+        raise RuntimeError(
+            f"torch_spmm: expected only {sorted(own)} under the checkpoint's '{prefix}', "
+            f"but got {extra}"
+        )
+    if "format" in names:
+        require_format(prefix + "format", fetch(state, prefix + "format").tolist(), known)
+    stored = {name: fetch(state, prefix + name) for name in own}
+    kinds = [f"{each.dtype} on {each.device}" for each in stored.values()]
+    for (name, tensor), kind in zip(stored.items(), kinds, strict=True):
+        is_right = tensor.shape == own[name].shape and tensor.dtype in DTYPES
+        expected = f"floating-point numbers of shape {tuple(own[name].shape)}"
+        require(is_right, prefix + name, expected, describe(tensor))
+        require(not alike or kind == kinds[0], prefix + name, kinds[0], kind)
+    return stored
+
+
 def checked_arrays(state: Mapping[str, object], prefix: str, shape: tuple[int, int]) -> CsrArrays:
     """The arrays stored under `prefix`, if they are a valid matrix of that shape."""
-    number: object = fetch(state, prefix + "format").tolist()
-    require(number == FORMAT, prefix + "format", f"{FORMAT}, which this release reads", number)
+    require_format(prefix + "format", fetch(state, prefix + "format").tolist(), FORMAT)
     stored_shape, crow, col, values = (fetch(state, prefix + key) for key in KEYS[1:])
     sizes = stored_shape.tolist()
     require(sizes == list(shape), prefix + "shape", f"the layer's, {list(shape)}", sizes)

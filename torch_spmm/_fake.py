@@ -6,13 +6,16 @@ import torch
 from torch import Tensor
 
 
-def _product(crow: Tensor, col: Tensor, values: Tensor, b: Tensor, *others: Tensor) -> Tensor:
-    # One meta operand among real ones also leads here, and must not yield a real, unwritten result.
-    devices = {each.device for each in (crow, col, values, b, *others)}
+def _check_devices(op: str, *operands: Tensor | None) -> None:
+    """One meta operand among real ones also leads here, and must not yield an unwritten result."""
+    devices = {each.device for each in operands if each is not None}
     torch._check(
-        len(devices) == 1,
-        lambda: f"spmm::csr_mm: expected all operands on one device, but got {devices}",
+        len(devices) == 1, lambda: f"{op}: expected all operands on one device, but got {devices}"
     )
+
+
+def _product(crow: Tensor, col: Tensor, values: Tensor, b: Tensor, *others: Tensor) -> Tensor:
+    _check_devices("spmm::csr_mm", crow, col, values, b, *others)
     torch._check(
         min(crow.dim(), col.dim(), values.dim(), b.dim()) > 0,
         lambda: "spmm::csr_mm: expected a's arrays and b to have a dimension, but got a scalar",
@@ -61,6 +64,71 @@ def _prepared_mm(
     return b.new_empty(result.shape[:-1]) if linear else result
 
 
+def _matrix_product(op: str, left: Tensor, right: Tensor, *others: Tensor | None) -> Tensor:
+    _check_devices(op, left, right, *others)
+
+    def complaint() -> str:
+        found = " and ".join(f"{each.dtype} {list(each.shape)}" for each in (left, right))
+        return f"{op}: expected matrices [M, K] and [K, N] of one dtype, but got {found}"
+
+    torch._check(left.dim() == right.dim() == 2 and left.dtype == right.dtype, complaint)
+    torch._check(left.shape[1] == right.shape[0], complaint)
+    return left.new_empty(left.shape[0], right.shape[1])
+
+
+def _gemm(a: Tensor, b: Tensor, c: Tensor | None = None, **options: object) -> Tensor:
+    return _matrix_product("spmm::gemm", a, b, c)
+
+
+def _gemm_into(c: Tensor, a: Tensor, b: Tensor, *options: object) -> None:
+    _matrix_product("spmm::gemm_", a, b, c)
+
+
+def _tile_mask(a: Tensor, tile: int = 32) -> Tensor:
+    torch._check(
+        a.dim() == 2 and tile in (16, 32, 64),
+        lambda: (
+            f"spmm::tile_mask: expected a matrix and a tile of 16, 32 or 64, "
+            f"but got shape {list(a.shape)} and {tile}"
+        ),
+    )
+    return a.new_empty([(size + tile - 1) // tile for size in a.shape], dtype=torch.bool)
+
+
+def _tile_mm(
+    w: Tensor, a: Tensor, tile: object = None, mask: Tensor | None = None, *options: object
+) -> Tensor:
+    return _matrix_product("spmm::tile_mm", w, a, mask)
+
+
+def _tile_linear(x: Tensor, weight: Tensor, bias: Tensor | None, *options: object) -> Tensor:
+    _matrix_product("TileSparseLinear", x.new_empty(1, x.shape[-1]), weight.t(), bias)
+    return x.new_empty(*x.shape[:-1], weight.shape[0])
+
+
+def _spike_mm(spikes: Tensor, weight: Tensor, bias: Tensor | None, *options: object) -> Tensor:
+    row = spikes.new_empty(1, spikes.shape[-1], dtype=weight.dtype)
+    _matrix_product("spmm::spike_mm", row, weight, bias)
+    return weight.new_empty(*spikes.shape[:-1], weight.shape[1])
+
+
+def _lif(
+    x: Tensor,
+    weight: Sequence[Tensor],
+    beta: Tensor,
+    threshold: Tensor,
+    state: Sequence[Tensor],
+    bias: Tensor | None,
+    *options: object,
+) -> list[Tensor]:
+    given = (each for each in (beta, threshold, bias) if each is not None)
+    _check_devices("spmm::lif", x, *weight, *state, *(e for e in given if e.dim() or not e.is_cpu))
+    step, wide = x.shape[1:], torch.promote_types(x.dtype, torch.float32)
+    spikes = x.new_empty(step, dtype=wide) if options[-1] else x.new_empty(x.shape)
+    last = [x.new_empty(step, dtype=torch.bool)] if weight else []
+    return [spikes, x.new_empty(step, dtype=wide), *last]
+
+
 def _no_backward(grad: Tensor, size: Sequence[int], op: str) -> Tensor:
     return grad.new_empty(size)
 
@@ -68,4 +136,11 @@ def _no_backward(grad: Tensor, size: Sequence[int], op: str) -> Tensor:
 torch.library.register_fake("spmm::csr_mm_arrays", _csr_mm)
 torch.library.register_fake("spmm::csr_addmm_arrays", _csr_addmm)
 torch.library.register_fake("spmm::_prepared_mm", _prepared_mm)
+torch.library.register_fake("spmm::gemm", _gemm)
+torch.library.register_fake("spmm::_gemm_into", _gemm_into)
+torch.library.register_fake("spmm::tile_mask", _tile_mask)
+torch.library.register_fake("spmm::tile_mm", _tile_mm)
+torch.library.register_fake("spmm::_tile_linear", _tile_linear)
+torch.library.register_fake("spmm::_spike_mm", _spike_mm)
+torch.library.register_fake("spmm::_lif", _lif)
 torch.library.register_fake("spmm::_no_backward", _no_backward)

@@ -8,7 +8,9 @@ from torch import Tensor
 from ._functional import Matrix, as_tensor, is_dense, sparse_first
 from ._layouts import check_matrix, check_tensor, is_sparse, validate_indices
 from ._prepared import PreparedMatrix
-from .nn import GraphAggregate, SparseLinear
+from .nn import GraphAggregate, SparseLinear, SpikeLinear, TileSparseLinear
+
+_Layer = SparseLinear | GraphAggregate | TileSparseLinear | SpikeLinear
 
 
 @dataclass(frozen=True)
@@ -29,16 +31,33 @@ def _gpu(device: torch.device) -> list[int] | None:
     return [card.multi_processor_count, card.shared_memory_per_block_optin]  # type: ignore[attr-defined]
 
 
-def explain(a: Matrix | SparseLinear | GraphAggregate, b: Matrix) -> Explanation:
+def _generation(like: Tensor) -> int:
+    return int(torch.ops.spmm._generation(like)) if like.is_cuda else 0
+
+
+def _explain_activations(layer: TileSparseLinear | SpikeLinear, x: Tensor) -> Explanation:
+    if isinstance(layer, TileSparseLinear) and layer.path == "pipelined":
+        columns = x.reshape(-1, x.shape[-1]).t()
+        card = _gpu(x.device), _generation(x)
+        return Explanation(*torch.ops.spmm._tile_explain(layer.weight, columns, False, *card))
+    if layer.path != "auto":
+        return Explanation(layer.path, "it is the layer's path")
+    if not x.is_cuda:
+        return Explanation("auto", "the CPU takes events below a firing rate of 1/8, else dense")
+    return Explanation(*torch.ops.spmm._spike_explain(x, layer.weight.t(), _generation(x)))
+
+
+def explain(a: Matrix | _Layer, b: Matrix) -> Explanation:
     """The kernel that ``mm(a, b)``, or the layer ``a`` on the input ``b``, would run, and why."""
-    reduce, linear = (
-        a.reduce if isinstance(a, GraphAggregate) else "sum",
-        isinstance(a, SparseLinear),
-    )
+    if isinstance(a, TileSparseLinear | SpikeLinear):
+        return _explain_activations(a, as_tensor(b))
+    reduce = a.reduce if isinstance(a, GraphAggregate) else "sum"
+    linear = isinstance(a, SparseLinear)
     a = a.matrix if isinstance(a, SparseLinear | GraphAggregate) else a
     if isinstance(a, PreparedMatrix) and is_dense(b):
+        card = _gpu(b.device), _generation(b)
         return Explanation(
-            *torch.ops.spmm._prepared_explain(*a._operands(), b, reduce, linear, _gpu(b.device))
+            *torch.ops.spmm._prepared_explain(*a._operands(), b, reduce, linear, *card)
         )
     product = sparse_first("torch_spmm.explain", as_tensor(a), as_tensor(b))
     if product is None:

@@ -47,12 +47,10 @@ class PreparedMatrix(torch.nn.Module):
     col: Tensor
     values: Tensor
 
-    def __init__(
-        self, arrays: CsrArrays, columns: int, *, may_pad: bool, allow_dense: bool
-    ) -> None:
+    def __init__(self, arrays: CsrArrays, columns: int, options: _packing.Options) -> None:
         super().__init__()
         self.shape = (len(arrays.crow) - 1, columns)
-        self._may_pad, self._allow_dense = may_pad, allow_dense
+        self._options = options
         self._adopt(arrays, arrays.values.device, arrays.values.dtype)
 
     @property
@@ -101,7 +99,7 @@ class PreparedMatrix(torch.nn.Module):
         return _packing.Packed(*[getattr(self, f"_{name}") for name in _packing.Packed._fields])
 
     def _operands(self) -> tuple[Tensor, Tensor, Tensor, list[Tensor], tuple[int, ...]]:
-        # Straight from the dictionary: nine lookups through Module would take a third of a call.
+        # Straight from the dictionary: a dozen lookups through Module would take a third of a call.
         buffers: dict[str, Any] = self._buffers
         packed = [buffers[name] for name in _READ_BY_KERNELS]
         return buffers["crow"], buffers["col"], buffers["values"], packed, self._plan
@@ -136,9 +134,7 @@ class PreparedMatrix(torch.nn.Module):
     def _pack(self, arrays: CsrArrays) -> None:
         """Changes nothing unless all of the packing succeeds."""
         with setting_up():
-            plan, packed = _packing.pack(
-                arrays, self.shape[1], may_pad=self._may_pad, allow_dense=self._allow_dense
-            )
+            plan, packed = _packing.pack(arrays, self.shape[1], self._options)
         self._plan: tuple[int, ...] = tuple(plan)
         for name, array in arrays._asdict().items():
             self.register_buffer(name, array)
@@ -189,16 +185,15 @@ class PreparedMatrix(torch.nn.Module):
         self._adopt(arrays, like.device, like.dtype)
 
     def __getstate__(self) -> dict[str, object]:
-        options = {"may_pad": self._may_pad, "allow_dense": self._allow_dense}
-        return {**self._stored(), **options, "training": self.training}
+        return {**self._stored(), **self._options._asdict(), "training": self.training}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         rows, columns = _checkpoint.fetch(state, "shape").tolist()
         arrays = CsrArrays(*(state[name] for name in CsrArrays._fields))
         if not arrays.values.is_meta:
             _checkpoint.checked_arrays(state, "", (rows, columns))
-        options = {name: state[name] for name in ("may_pad", "allow_dense")}
-        PreparedMatrix.__init__(self, arrays, columns, **options)
+        options = _packing.Options(state["may_pad"], state["allow_dense"], state.get("width"))
+        PreparedMatrix.__init__(self, arrays, columns, options)
         self.training = state["training"]
 
 
@@ -212,11 +207,11 @@ def prepare(
 
     ``assume_finite`` promises that no ``b`` holds Inf or NaN, which allows layouts that multiply
     absent entries as zeros: tensor-core tiles, and a dense copy unless ``allow_dense`` is off.
-    ``n`` is the width that ``b`` will mostly have. Every width works, and at present all the
-    layouts that suit the matrix are built whatever it is.
+    ``n`` is the width that ``b`` will mostly have. It saves building the layouts that lose at that
+    width; every width still works.
     """
     caller = "torch_spmm.prepare"
     if n is not None and (not isinstance(n, int) or n < 1):
         raise ValueError(f"{caller}: expected n to be a positive width or None, but got {n!r}")
     arrays = checked_csr(caller, "a", a)
-    return PreparedMatrix(arrays, a.shape[1], may_pad=assume_finite, allow_dense=allow_dense)
+    return PreparedMatrix(arrays, a.shape[1], _packing.Options(assume_finite, allow_dense, n))

@@ -8,7 +8,7 @@ from torch.nn.utils import prune
 
 from ._inspect import explain
 from .nn import SparseLinear
-from .nn._linear import current
+from .nn._layer import current
 
 _BATCHES = (1, 16, 256, 4096)
 
@@ -33,7 +33,7 @@ def _obstacle(linear: torch.nn.Linear, parents: Sequence[torch.nn.Module]) -> st
 def _gaining_batches(layer: SparseLinear, batches: Sequence[int]) -> list[int]:
     def gains(batch: int) -> bool:
         x = layer.matrix.values.new_empty(batch, layer.in_features)
-        return explain(layer, x).kernel != "dense"
+        return explain(layer, x).kernel not in ("dense", "split")
 
     return [batch for batch in batches if gains(batch)]
 

@@ -6,23 +6,8 @@
 namespace spmm::ops {
 namespace {
 
+constexpr const char* kPointers = "a's row pointers";
 constexpr std::array<std::string_view, 4> kReduceNames{"sum", "mean", "amax", "amin"};
-
-DType parse_dtype(const char* op, const Tensor& values) {
-  switch (values.scalar_type()) {
-    case at::kDouble:
-      return DType::kFloat64;
-    case at::kFloat:
-      return DType::kFloat32;
-    case at::kHalf:
-      return DType::kFloat16;
-    case at::kBFloat16:
-      return DType::kBFloat16;
-    default:
-      TORCH_CHECK(false, op, ": expected a's values to be float64, float32, float16 or bfloat16, ",
-                  "but got ", values.scalar_type());
-  }
-}
 
 // torch.sparse.mm also takes "max" and "min".
 Reduce parse_reduce(const char* op, std::string_view name) {
@@ -31,19 +16,8 @@ Reduce parse_reduce(const char* op, std::string_view name) {
   return parse_name<Reduce>(op, "reduce", name, kReduceNames);
 }
 
-double parse_real(const char* op, const char* name, const at::Scalar& scalar) {
-  TORCH_CHECK(!scalar.isComplex(), op, ": expected ", name, " to be real, but got ",
-              scalar.toComplexDouble());
-  return scalar.toDouble();
-}
-
-void check_device(const char* op, const char* name, const Tensor& tensor, const Tensor& crow) {
-  TORCH_CHECK(tensor.device() == crow.device(), op, ": expected ", name,
-              " on the device of a's row pointers, ", crow.device(), ", but got ", tensor.device());
-}
-
 void check_operand(const CsrArguments& args, const char* name, const Tensor& tensor) {
-  check_device(args.op, name, tensor, args.crow);
+  check_device(args.op, {name, tensor}, {kPointers, args.crow});
   TORCH_CHECK(tensor.scalar_type() == args.values.scalar_type(), args.op, ": expected ", name,
               " to have a's dtype, ", args.values.scalar_type(), ", but got ",
               tensor.scalar_type());
@@ -66,11 +40,6 @@ at::DimVector broadcast_batch(const CsrArguments& args) {
   return shape;
 }
 
-// A stride means nothing where the size is 1; `otherwise` is the one that suits kernels best.
-int64_t stride_of(const Tensor& tensor, int64_t dim, int64_t otherwise) {
-  return tensor.size(dim) > 1 ? tensor.stride(dim) : otherwise;
-}
-
 }  // namespace
 
 void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col) {
@@ -79,7 +48,7 @@ void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col) {
                 ": expected a's ", name, " to be int32 or int64, but got ", array->scalar_type());
     TORCH_CHECK(array->dim() > 0, op, ": expected a's ", name, " to be an array, but got a scalar");
   }
-  check_device(op, "a's columns", col, crow);
+  check_device(op, {"a's columns", col}, {kPointers, crow});
   TORCH_CHECK(crow.size(-1) > 0, op, ": expected at least one row pointer, but got none");
 }
 
@@ -87,8 +56,8 @@ CsrCall::CsrCall(const CsrArguments& args) {
   const char* op = args.op;
   csr::Problem& p = problem_;
   check_index_arrays(op, args.crow, args.col);
-  check_device(op, "a's values", args.values, args.crow);
-  p.dtype = parse_dtype(op, args.values);
+  check_device(op, {"a's values", args.values}, {kPointers, args.crow});
+  p.dtype = parse_dtype(op, "a's values", args.values);
   p.reduce = parse_reduce(op, args.reduce);
   check_operand(args, "b", args.b);
   TORCH_CHECK(args.b.dim() > 0, op, ": expected b to be a vector or a matrix, but got a scalar");

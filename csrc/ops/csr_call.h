@@ -1,12 +1,8 @@
 // From tensors to a problem that a kernel can take: the checks, broadcasting and the output.
 #pragma once
 
-#include <c10/util/Exception.h>
-
-#include <algorithm>
-#include <stdexcept>
-
 #include "kernels/csr/problem.h"
+#include "ops/arguments.h"
 #include "ops/csr_ops.h"
 
 namespace spmm::ops {
@@ -60,29 +56,5 @@ void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col);
 
 // Checks their contents too, and names the row at fault. Waits for the device.
 void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int64_t columns);
-
-// A card as the explaining operators take it: multiprocessors, and shared bytes per block.
-Gpu parse_gpu(const char* op, at::IntArrayRef gpu);
-
-// The enumerator whose name stands at the same place in `names`.
-template <typename Enum, size_t N>
-Enum parse_name(const char* op, const char* argument, std::string_view name,
-                const std::array<std::string_view, N>& names) {
-  const auto found = std::find(names.begin(), names.end(), name);
-  TORCH_CHECK(found != names.end(), op, ": expected ", argument, " to be one of ",
-              c10::Join(", ", names), ", but got '", name, "'");
-  return static_cast<Enum>(found - names.begin());
-}
-
-// Runs a kernel-choosing function, and puts the op and the kernel's name before its refusal.
-template <typename Chooser>
-auto choose_or_raise(const char* op, KernelName kernel, const Chooser& chooser) {
-  try {
-    return chooser();
-  } catch (const std::invalid_argument& refusal) {
-    TORCH_CHECK(false, op, ": kernel '", kernel.value_or("automatic"),
-                "' cannot run this product: ", refusal.what());
-  }
-}
 
 }  // namespace spmm::ops

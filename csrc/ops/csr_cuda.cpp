@@ -36,7 +36,7 @@ Tensor multiply_with_cusparse(const CsrArguments& given) {
   if (call.output_is_empty() || call.problem().nnz == 0) return out.zero_();
   at::DataPtr workspace;
   csr::run_cusparse(call.problem(), at::cuda::getCurrentCUDASparseHandle(), [&](size_t bytes) {
-    workspace = at::cuda::getCUDADeviceAllocator()->allocate(bytes);
+    workspace = allocate_on_cuda(static_cast<int64_t>(bytes));
     return workspace.get();
   });
   return out;

@@ -3,34 +3,22 @@
 #include <ATen/SparseCsrTensorUtils.h>
 #include <torch/library.h>
 
+#include "ops/arguments.h"
 #include "ops/csr_ops.h"
 
 namespace spmm::ops {
-namespace {
 
-struct Arrays {
-  Tensor crow;
-  Tensor col;
-  Tensor values;
-};
-
-void check_dense(const char* op, const char* name, const Tensor& tensor) {
-  TORCH_CHECK(tensor.layout() == at::kStrided, op, ": expected ", name,
-              " to be a dense tensor, but got layout ", tensor.layout());
-}
-
-Arrays unpack(const char* op, const Tensor& a, const Tensor& b) {
-  TORCH_CHECK(a.layout() == at::kSparseCsr, op,
-              ": expected a to have layout torch.sparse_csr, but got ", a.layout(),
+CsrArrays unpack_csr(const char* op, const char* name, const Tensor& a) {
+  TORCH_CHECK(a.layout() == at::kSparseCsr, op, ": expected ", name,
+              " to have layout torch.sparse_csr, but got ", a.layout(),
               "; torch_spmm.mm takes the other layouts");
-  check_dense(op, "b", b);
 
   // The accessors make three views through the dispatcher, a fifth of a small call's time. Only
   // autograd and tensor subclasses need that.
   const bool plain = !a.key_set().has(c10::DispatchKey::Python) &&
                      !(a.requires_grad() && at::GradMode::is_enabled()) &&
                      !c10::impl::dispatch_mode_enabled();
-  Arrays arrays;
+  CsrArrays arrays;
   if (plain) {
     const auto* impl = at::sparse_csr::get_sparse_csr_impl(a);
     arrays = {impl->compressed_indices(), impl->plain_indices(), impl->values()};
@@ -38,18 +26,26 @@ Arrays unpack(const char* op, const Tensor& a, const Tensor& b) {
     arrays = {a.crow_indices(), a.col_indices(), a.values()};
   }
 
-  TORCH_CHECK(arrays.values.dim() == arrays.col.dim(), op,
-              ": expected a to hold scalars, but got a hybrid tensor of shape ", a.sym_sizes());
+  TORCH_CHECK(arrays.values.dim() == arrays.col.dim(), op, ": expected ", name,
+              " to hold scalars, but got a hybrid tensor of shape ", a.sym_sizes());
   TORCH_CHECK(arrays.crow.dim() == a.dim() - 1 && arrays.crow.sym_size(-1) == a.sym_size(-2) + 1,
-              op, ": expected a of shape ", a.sym_sizes(), " to have ", a.sym_size(-2) + 1,
+              op, ": expected ", name, " of shape ", a.sym_sizes(), " to have ", a.sym_size(-2) + 1,
               " row pointers for each matrix, but got ", arrays.crow.sym_sizes());
   for (const Tensor* array : {&arrays.crow, &arrays.col, &arrays.values}) {
     TORCH_CHECK(array->dim() == a.dim() - 1 &&
                     array->sym_sizes().slice(0, a.dim() - 2) == a.sym_sizes().slice(0, a.dim() - 2),
-                op, ": expected a of shape ", a.sym_sizes(),
+                op, ": expected ", name, " of shape ", a.sym_sizes(),
                 " to have arrays for each matrix of its batch, but got one of shape ",
                 array->sym_sizes());
   }
+  return arrays;
+}
+
+namespace {
+
+CsrArrays unpack(const char* op, const Tensor& a, const Tensor& b) {
+  CsrArrays arrays = unpack_csr(op, "a", a);
+  check_dense(op, {"b", b});
   TORCH_CHECK(b.dim() > 0 && b.sym_size(b.dim() == 1 ? 0 : -2) == a.sym_size(-1), op,
               ": expected b to have ", a.sym_size(-1), " rows to match a of shape ", a.sym_sizes(),
               ", but got shape ", b.sym_sizes());
@@ -57,15 +53,15 @@ Arrays unpack(const char* op, const Tensor& a, const Tensor& b) {
 }
 
 Tensor csr_mm(const Tensor& a, const Tensor& b, std::string_view reduce, KernelName kernel) {
-  const Arrays arrays = unpack(kMm, a, b);
-  return csr_mm_arrays(arrays.crow, arrays.col, arrays.values, b, reduce, kernel);
+  const CsrArrays arrays = unpack(kMm, a, b);
+  return CsrMm::call(arrays.crow, arrays.col, arrays.values, b, reduce, kernel);
 }
 
 Tensor csr_addmm(const Tensor& input, const Tensor& a, const Tensor& b, const at::Scalar& beta,
                  const at::Scalar& alpha) {
-  const Arrays arrays = unpack(kAddmm, a, b);
-  check_dense(kAddmm, "input", input);
-  return csr_addmm_arrays(input, arrays.crow, arrays.col, arrays.values, b, beta, alpha);
+  const CsrArrays arrays = unpack(kAddmm, a, b);
+  check_dense(kAddmm, {"input", input});
+  return CsrAddmm::call(input, arrays.crow, arrays.col, arrays.values, b, beta, alpha);
 }
 
 void register_fronts(torch::Library& m) {

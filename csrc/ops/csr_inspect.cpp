@@ -45,13 +45,6 @@ std::vector<std::string> explain(const Tensor& crow, const Tensor& col, const Te
 
 }  // namespace
 
-Gpu parse_gpu(const char* op, at::IntArrayRef gpu) {
-  TORCH_CHECK(
-      gpu.size() == 2 && gpu[0] > 0 && gpu[0] < 100'000 && gpu[1] >= 49'152 && gpu[1] < 100'000'000,
-      op, ": expected multiprocessors and shared bytes, but got ", gpu);
-  return {static_cast<int>(gpu[0]), static_cast<int>(gpu[1])};
-}
-
 void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int64_t columns) {
   check_index_arrays(op, crow, col);
   if (!crow.is_cpu() && valid_on_device(crow, col, columns)) return;

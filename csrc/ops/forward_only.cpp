@@ -22,13 +22,13 @@ Tensor no_backward(const Tensor& /*grad*/, c10::SymIntArrayRef /*size*/, std::st
 // The error comes from an operator instead, whose fake kernel lets the trace through.
 struct RaisingBackward : torch::autograd::Function<RaisingBackward> {
   static Tensor forward(AutogradContext* context, at::TensorList inputs, const char* op,
-                        const std::function<Tensor()>& compute) {
+                        const std::function<Tensor()>& result) {
     context->saved_data["op"] = op;
     context->saved_data["inputs"] = static_cast<int64_t>(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
       context->saved_data[std::to_string(i)] = inputs[i].sym_sizes();
     }
-    return compute();
+    return result();
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
@@ -41,25 +41,29 @@ struct RaisingBackward : torch::autograd::Function<RaisingBackward> {
                                     context->saved_data[std::to_string(i)].toSymIntVector(),
                                     context->saved_data["op"].toStringView()));
     }
-    results.resize(results.size() + 2);  // for `op` and `compute`
+    results.resize(results.size() + 2);  // for `op` and `result`
     return results;
   }
 };
 
 }  // namespace
 
-bool any_requires_grad(const char* op, std::initializer_list<const Tensor*> inputs) {
-  bool required = false;
-  for (const Tensor* input : inputs) {
-    TORCH_CHECK(!input->_fw_grad(0).defined(), op, kForwardOnly);
-    required = required || input->requires_grad();
-  }
-  return required && at::GradMode::is_enabled();
+void GradInputs::add(const Tensor& tensor) {
+  TORCH_CHECK(!tensor._fw_grad(0).defined(), op_, kForwardOnly);
+  if (tensor.requires_grad() && at::GradMode::is_enabled()) tensors_.push_back(tensor);
 }
 
-Tensor with_raising_backward(const char* op, at::TensorList inputs,
-                             const std::function<Tensor()>& compute) {
-  return RaisingBackward::apply(inputs, op, compute);
+Tensor GradInputs::with_raising_backward(const Tensor& result) const {
+  // Behind a function, or autograd would take the result for one more input.
+  const std::function<Tensor()> hidden = [&] { return result; };
+  return RaisingBackward::apply(at::TensorList(tensors_), op_, hidden);
+}
+
+std::vector<Tensor> GradInputs::with_raising_backward(std::vector<Tensor> results) const {
+  for (Tensor& result : results) {
+    if (result.is_floating_point()) result = with_raising_backward(result);
+  }
+  return results;
 }
 
 TORCH_LIBRARY_IMPL(spmm, CompositeExplicitAutograd, m) { m.impl("_no_backward", no_backward); }

@@ -3,14 +3,32 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <functional>
-
 namespace spmm::ops {
 
-bool any_requires_grad(const char* op, std::initializer_list<const at::Tensor*> inputs);
+// Those of an operator's arguments that require a gradient. One with a forward gradient raises.
+class GradInputs {
+ public:
+  explicit GradInputs(const char* op) : op_(op) {}
 
-// Runs `compute` and ties its result to `inputs` with a node whose backward raises.
-at::Tensor with_raising_backward(const char* op, at::TensorList inputs,
-                                 const std::function<at::Tensor()>& compute);
+  void add(const at::Tensor& tensor);
+  void add(const std::optional<at::Tensor>& tensor) {
+    if (tensor) add(*tensor);
+  }
+  void add(at::TensorList tensors) {
+    for (const at::Tensor& tensor : tensors) add(tensor);
+  }
+  template <typename Other>
+  void add(const Other& /*option*/) {}
+
+  bool empty() const { return tensors_.empty(); }
+
+  // Ties a new result to them with a node whose backward raises.
+  at::Tensor with_raising_backward(const at::Tensor& result) const;
+  std::vector<at::Tensor> with_raising_backward(std::vector<at::Tensor> results) const;
+
+ private:
+  const char* op_;
+  std::vector<at::Tensor> tensors_;
+};
 
 }  // namespace spmm::ops

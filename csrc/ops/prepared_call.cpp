@@ -1,20 +1,15 @@
 #include "ops/prepared_call.h"
 
-#include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/_addmm_activation.h>
 #include <ATen/ops/addmm.h>
-#include <ATen/ops/gelu.h>
 #include <ATen/ops/matmul.h>
-#include <c10/util/accumulate.h>
 #include <torch/library.h>
 
 #include "kernels/csr/shapes.h"
 
 namespace spmm::ops {
 namespace {
-
-constexpr std::array<std::string_view, 3> kActivationNames{"none", "relu", "gelu"};
 
 // Checks b, and with `linear` gives the result's shape.
 at::DimVector checked_linear_shape(const PreparedArguments& args) {
@@ -31,11 +26,6 @@ at::DimVector checked_linear_shape(const PreparedArguments& args) {
   return shape;
 }
 
-Tensor leading_as_columns(const Tensor& x) {
-  if (x.dim() == 2) return x.t();
-  return x.reshape({c10::multiply_integers(x.sizes().slice(0, x.dim() - 1)), x.size(-1)}).t();
-}
-
 Tensor arranged_input(const PreparedArguments& args, at::IntArrayRef linear_shape) {
   if (!args.input) return {};
   if (!args.linear) return *args.input;
@@ -47,21 +37,23 @@ Tensor arranged_input(const PreparedArguments& args, at::IntArrayRef linear_shap
 
 }  // namespace
 
-PreparedCall::PreparedCall(const PreparedArguments& args, const std::optional<Gpu>& gpu)
+PreparedCall::PreparedCall(const PreparedArguments& args, const std::optional<Gpu>& gpu,
+                           int generation)
     : args_(args),
       gpu_(gpu),
       linear_shape_(checked_linear_shape(args)),
-      b_(args.linear ? leading_as_columns(args.b) : args.b),
+      b_(args.linear ? leading_as_rows(args.b).t() : args.b),
       input_(arranged_input(args, linear_shape_)),
       csr_({kPrepared, args.crow, args.col, args.values, b_, args.reduce,
             args.input ? &input_ : nullptr, args.beta, args.alpha}) {
   csr::Problem& p = csr_.problem();
   TORCH_CHECK(args.input || args.alpha == 1, kPrepared, ": expected an input where alpha is not 1");
-  p.activation = parse_name<Activation>(kPrepared, "activation", args.activation, kActivationNames);
+  p.activation = parse_activation(kPrepared, args.activation);
   if (args.linear && p.width > 1) {
     p.out_row_stride = 1;
     p.out_col_stride = p.rows;
   }
+  layouts_.generation = generation;
   if (args.plan[kNumber] == kLayoutNumber && args.plan.size() == kPlanFields &&
       args.packed.size() == kPackedTensors) {
     find_layouts();
@@ -83,30 +75,65 @@ void PreparedCall::find_layouts() {
   p.longest_row = std::clamp<int64_t>(args_.plan[kLongestRow], 0, p.nnz);
   layouts_.dense =
       packed[kDense].numel() > 0 && packed[kDense].sizes() == at::IntArrayRef{p.rows, p.inner};
-  layouts_.tf32 =
-      at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
-      at::Float32Precision::TF32;
+  layouts_.tf32 = allows_tf32();
   if (!gpu_ || args_.plan[kPackedDtype] != static_cast<int64_t>(p.dtype)) return;
 
-  layouts_.tiles =
-      element_bytes(p.dtype) == 2 && has(kTileStarts, at::kInt, 1) &&
-      has(kTileEntries, at::kInt, 1) && packed[kTileEntries].numel() < int64_t{1} << 32 &&
-      packed[kTileStarts].numel() ==
-          ceil_div(p.rows, prepared::kTileRows) * ceil_div(p.inner, prepared::kTileColumns) + 1;
+  layouts_.panel = find_panel();
+  if (layouts_.generation < tile::kAmpere) return;
+  layouts_.split = layouts_.dense && has(kDense, at::kFloat, 2) && p.dtype == DType::kFloat32;
+  const bool is_half = element_bytes(p.dtype) == 2;
+  const int64_t tiles =
+      ceil_div(p.rows, prepared::kTileRows) * ceil_div(p.inner, prepared::kTileColumns);
+  layouts_.tiles = is_half && has(kTileStarts, at::kInt, 1) && has(kTileEntries, at::kInt, 1) &&
+                   packed[kTileEntries].numel() < int64_t{1} << 32 &&
+                   packed[kTileStarts].numel() == tiles + 1;
+  const int64_t kept = tiles * prepared::kTileRows * prepared::kTileColumns / 2;
+  layouts_.two_of_four =
+      is_half && has(kTwoOfFourValues, b_.scalar_type(), 1) && has(kTwoOfFourPlaces, at::kInt, 1) &&
+      packed[kTwoOfFourValues].numel() == kept && packed[kTwoOfFourPlaces].numel() * 16 == kept;
+  layouts_.blocks = count_blocks();
+}
 
+std::optional<csr::PanelShape> PreparedCall::find_panel() const {
+  const csr::Problem& p = csr_.problem();
+  if (!has(kPanelTable, at::kInt, 2) || !has(kPanelSteps, at::kInt, 3)) return std::nullopt;
   std::optional<csr::PanelShape> panel = csr::panel_phases_for(p, *gpu_);
-  if (!panel || panel->phase_rows != args_.plan[kPhaseRows] || !has(kPanelSteps, at::kInt, 2) ||
-      !has(kPanelEntries, at::kInt, 3)) {
-    return;
+  if (!panel || panel->phase_rows != args_.plan[kPhaseRows] || panel->window < args_.plan[kWindow])
+    return std::nullopt;
+  const Tensor& steps = args_.packed[kPanelSteps];
+  const int64_t slices = ceil_div(p.rows, csr::kSliceRows);
+  panel->capacity = steps.size(1) - 1;
+  const bool fits =
+      args_.packed[kPanelTable].sizes() == at::IntArrayRef{slices, panel->table_words()} &&
+      steps.size(0) == slices && steps.size(2) * 4 == csr::panel_step_bytes(p.dtype) &&
+      panel->capacity <= csr::kMaxPanelCapacity;
+  return fits ? panel : std::nullopt;
+}
+
+int64_t PreparedCall::count_blocks() const {
+  const csr::Problem& p = csr_.problem();
+  const Tensor& rows = args_.packed[kBlockRows];
+  if (!has(kBlockRows, b_.scalar_type(), 2)) return 0;
+  const int64_t groups = ceil_div(p.rows, tile::kGroupColumns);
+  const bool fits = rows.size(0) < tile::kMaxSize && rows.size(1) == tile::kBlock &&
+                    has(kBlockWords, at::kInt, 2) && has(kBlockStarts, at::kInt, 1) &&
+                    args_.packed[kBlockWords].sizes() ==
+                        at::IntArrayRef{groups, ceil_div(p.inner, tile::kBlock)} &&
+                    args_.packed[kBlockStarts].numel() == groups * tile::kStrips;
+  return fits ? rows.size(0) / tile::kBlock : 0;
+}
+
+tile::Problem PreparedCall::tile_problem(prepared::Path path) const {
+  tile::Problem t = prepared::transposed(csr_.problem(), layouts_);
+  if (path == prepared::Path::kSplit) {
+    t.a = {args_.packed[kDense].const_data_ptr(), 0, 1, t.inner};
+    return t;
   }
-  const int64_t slices = ceil_div(p.rows, 32);
-  panel->capacity = packed[kPanelEntries].size(1) - csr::kPanelLookahead;
-  if (packed[kPanelSteps].sizes() == at::IntArrayRef{slices, panel->phases} &&
-      packed[kPanelEntries].size(0) == slices &&
-      packed[kPanelEntries].size(2) == int64_t{16} * accumulator_bytes(p.dtype) &&
-      panel->capacity <= csr::kMaxPanelCapacity) {
-    layouts_.panel = panel;
-  }
+  t.a = {args_.packed[kBlockRows].const_data_ptr(), 0, 1, tile::kBlock};
+  t.live = static_cast<const uint32_t*>(args_.packed[kBlockWords].const_data_ptr());
+  t.strip_starts = args_.packed[kBlockStarts].const_data_ptr<int32_t>();
+  t.packed_columns = static_cast<int>(layouts_.blocks * tile::kBlock);
+  return t;
 }
 
 prepared::Path PreparedCall::choose(KernelName forced) const {
@@ -118,9 +145,7 @@ prepared::Path PreparedCall::choose(KernelName forced) const {
 }
 
 Tensor PreparedCall::finish(Tensor product) const {
-  if (csr_.problem().activation == Activation::kRelu) product.relu_();
-  if (csr_.problem().activation == Activation::kGelu) at::gelu_(product);
-  return product.view(output_shape());
+  return activate(csr_.problem().activation, std::move(product)).view(output_shape());
 }
 
 Tensor PreparedCall::multiply_dense() const {
@@ -158,18 +183,18 @@ Tensor multiply(const Tensor& crow, const Tensor& col, const Tensor& values, at:
                 bool linear, KernelName path) {
   const PreparedArguments arguments{crow,   col,    values, packed, plan,  b,
                                     reduce, linear, input,  beta,   alpha, activation};
-  const PreparedCall call(arguments, std::nullopt);
+  const PreparedCall call(arguments, std::nullopt, 0);
   return call.choose(path) == prepared::Path::kDense ? call.multiply_dense()
                                                      : call.multiply_csr_on_cpu();
 }
 
 std::vector<std::string> explain(const Tensor& crow, const Tensor& col, const Tensor& values,
                                  at::TensorList packed, at::IntArrayRef plan, const Tensor& b,
-                                 std::string_view reduce, bool linear,
-                                 at::OptionalIntArrayRef card) {
+                                 std::string_view reduce, bool linear, at::OptionalIntArrayRef card,
+                                 int64_t generation) {
   const std::optional<Gpu> gpu = card ? std::optional(parse_gpu(kPrepared, *card)) : std::nullopt;
   const PreparedArguments arguments{crow, col, values, packed, plan, b, reduce, linear};
-  PreparedCall call(arguments, gpu);
+  PreparedCall call(arguments, gpu, static_cast<int>(generation));
   const csr::Problem& p = call.csr().problem();
   if (call.csr().output_is_empty()) return {"none", "the result is empty"};
 

@@ -7,15 +7,28 @@
 
 namespace spmm::ops {
 
-// The fields of `plan` and the tensors of `packed`, which torch_spmm/_packing.py fills. The first
+// The fields of `plan` and the tensors of `packed`, which torch_spmm/_packing fills. The first
 // two fields are the same in every release. Raise kLayoutNumber with any change to the rest: a
 // program exported with another number then computes from the plain arrays.
-constexpr int64_t kLayoutNumber = 1;
-enum PlanField : uint8_t { kNumber, kColumns, kPackedDtype, kLongestRow, kPhaseRows, kPlanFields };
+constexpr int64_t kLayoutNumber = 2;
+enum PlanField : uint8_t {
+  kNumber,
+  kColumns,
+  kPackedDtype,
+  kLongestRow,
+  kPhaseRows,
+  kWindow,
+  kPlanFields
+};
 enum Packed : uint8_t {
   kDense,
+  kPanelTable,
   kPanelSteps,
-  kPanelEntries,
+  kBlockWords,
+  kBlockStarts,
+  kBlockRows,
+  kTwoOfFourValues,
+  kTwoOfFourPlaces,
   kTileStarts,
   kTileEntries,
   kPackedTensors
@@ -40,15 +53,18 @@ class PreparedCall {
  public:
   // With `linear`, the problem is the transpose of the product: b's leading dimensions become its
   // columns, and its result is column-major.
-  PreparedCall(const PreparedArguments& arguments, const std::optional<Gpu>& gpu);
+  PreparedCall(const PreparedArguments& arguments, const std::optional<Gpu>& gpu, int generation);
 
   CsrCall& csr() { return csr_; }
-  prepared::Layouts& layouts() { return layouts_; }
+  const prepared::Layouts& layouts() const { return layouts_; }
   at::IntArrayRef output_shape() const {
     return args_.linear ? linear_shape_ : csr_.output_shape();
   }
 
   prepared::Path choose(KernelName forced) const;
+
+  // The product as the tile kernels take it, on the blocks or on the dense copy.
+  tile::Problem tile_problem(prepared::Path path) const;
 
   Tensor multiply_dense() const;
 
@@ -58,6 +74,8 @@ class PreparedCall {
  private:
   bool has(Packed which, at::ScalarType dtype, int64_t dims) const;
   void find_layouts();
+  std::optional<csr::PanelShape> find_panel() const;
+  int64_t count_blocks() const;
   Tensor finish(Tensor product) const;
 
   const PreparedArguments& args_;

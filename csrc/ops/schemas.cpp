@@ -40,15 +40,70 @@ TORCH_LIBRARY(spmm, m) {
       "-> Tensor",
       compilable);
 
-  // The path or kernel that it would take, and the reason; `gpu` is as above.
+  // The path or kernel that it would take, and the reason; `gpu` is as above, and
+  // `generation` is that of `_generation`.
   m.def(
       "_prepared_explain(Tensor crow, Tensor col, Tensor values, Tensor[] packed, int[] plan, "
-      "Tensor b, str reduce, bool linear, int[]? gpu) -> str[]");
+      "Tensor b, str reduce, bool linear, int[]? gpu, int generation) -> str[]");
 
-  // The panel kernel's steps, entries and rows per phase; a slice over capacity has steps of -1.
+  // The panel kernel's table, steps, rows per phase and window; see panel_layout.cuh.
   m.def(
       "_pack_panel(Tensor crow, Tensor col, Tensor values, int columns, int capacity) -> (Tensor, "
-      "Tensor, int)");
+      "Tensor, int, int)");
+
+  m.def("gemm(Tensor a, Tensor b, Tensor? c=None, *, Scalar alpha=1, Scalar beta=0) -> Tensor",
+        compilable);
+  m.def("gemm_(Tensor(a!) c, Tensor a, Tensor b, *, Scalar alpha=1, Scalar beta=0) -> Tensor(a!)",
+        {at::Tag::pt2_compliant_tag});
+  m.def("_gemm_into(Tensor(a!) c, Tensor a, Tensor b, Scalar alpha, Scalar beta) -> ()",
+        compilable);
+  m.def("tile_mask(Tensor a, int tile=32) -> Tensor", compilable);
+  m.def(
+      "tile_mm(Tensor w, Tensor a, int? tile=None, Tensor? mask=None, str? kernel=None) -> Tensor",
+      compilable);
+
+  // activation(x @ weight.T + bias), skipping the zero tiles of x. Exported programs hold calls of
+  // this, so its signature is fixed. `path` is "dense" or a kernel of tile_mm.
+  m.def("_tile_linear(Tensor x, Tensor weight, Tensor? bias, str activation, str path) -> Tensor",
+        compilable);
+
+  // The kernel of gemm or tile_mm and the reason, for code of a generation of tile/choice.h.
+  m.def("_tile_explain(Tensor w, Tensor a, bool is_gemm, int[]? gpu, int generation) -> str[]");
+
+  // gemm on one of our kernels, which `skips` zero tiles or not, for tests and tuning.
+  m.def(
+      "_tile_tuned(Tensor w, Tensor a, Tensor? c=None, *, float alpha=1, float beta=0, "
+      "bool skips=True, str kernel=\"pipelined\", bool? small_tiles=None, bool? pairs=None) -> "
+      "Tensor");
+
+  m.def("spike_mm(Tensor spikes, Tensor weight, str? kernel=None) -> Tensor",
+        {at::Tag::pt2_compliant_tag});
+
+  // activation(spikes @ weight + bias). Exported programs hold calls of this, so its signature is
+  // fixed. `terms` are from `_spike_terms`, in the given `layout`; `path` is a kernel of spike_mm.
+  m.def(
+      "_spike_mm(Tensor spikes, Tensor weight, Tensor? bias, Tensor? terms, int layout, "
+      "str activation, str? path) -> Tensor",
+      compilable);
+
+  // The bfloat16 terms of float32 weights and their bias on a GPU; empty if they would be of no
+  // use.
+  m.def("_spike_terms(Tensor weight, Tensor? bias) -> Tensor");
+
+  // The kernel of `_spike_mm` on a GPU, for a layer with its terms, and the reason.
+  m.def("_spike_explain(Tensor spikes, Tensor weight, int generation) -> str[]");
+
+  // What lif_front.cpp calls, and exported programs hold. lif_call.h describes the lists.
+  m.def(
+      "_lif(Tensor x, Tensor[] weight, Tensor beta, Tensor threshold, Tensor[] state, Tensor? "
+      "bias, "
+      "float alpha, float offset, float v_reset, str reset, str timing, bool inclusive, bool "
+      "counts) "
+      "-> Tensor[]",
+      compilable);
+
+  // What the code loaded on a CUDA tensor's device can do; see tile/choice.h.
+  m.def("_generation(Tensor like) -> int");
 
   // What `backward` calls. Tracing it succeeds and running it raises.
   m.def("_no_backward(Tensor grad, SymInt[] size, str op) -> Tensor", compilable);

@@ -1,6 +1,16 @@
-"""Layers that hold a fixed sparse matrix."""
+"""Layers that hold a fixed sparse matrix, or gain from a sparse input."""
 
 from ._graph import GraphAggregate
 from ._linear import SparseLinear
+from ._neurons import LIF, RecurrentLIF
+from ._spike import SpikeLinear
+from ._tile import TileSparseLinear
 
-__all__ = ["GraphAggregate", "SparseLinear"]
+__all__ = [
+    "LIF",
+    "GraphAggregate",
+    "RecurrentLIF",
+    "SparseLinear",
+    "SpikeLinear",
+    "TileSparseLinear",
+]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._construct import from_edge_index, from_scipy
 from .._layouts import compress, entry_rows
+from .._packing import Options
 from .._prepared import PreparedMatrix, checked_csr
 from ._layer import MatrixLayer
 
@@ -78,7 +79,9 @@ class GraphAggregate(MatrixLayer):
         order = col.argsort(stable=True)
         arrays = compress(row[order], col[order], values[order], rows)
         super().__init__(
-            PreparedMatrix(arrays, columns, may_pad=False, allow_dense=False), bias, activation
+            PreparedMatrix(arrays, columns, Options(may_pad=False, allow_dense=False)),
+            bias,
+            activation,
         )
         self.reduce = reduce
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils import prune
 
 from .. import _checkpoint
 from .._layouts import check_tensor
@@ -13,27 +14,62 @@ from .._prepared import PreparedMatrix, setting_up
 _ACTIVATIONS = (None, "relu", "gelu")
 
 
+def current(linear: torch.nn.Module, name: str) -> Tensor | None:
+    """A parameter as the next forward will see it: a pruned one's attribute is only the last's."""
+    for hook in linear._forward_pre_hooks.values():
+        if isinstance(hook, prune.BasePruningMethod) and hook._tensor_name == name:
+            masked: Tensor = hook.apply_mask(linear)
+            return masked
+    value: Tensor | None = getattr(linear, name)
+    return value
+
+
+def parameters_of(name: str, linear: torch.nn.Linear) -> tuple[Tensor, Tensor | None]:
+    if not isinstance(linear, torch.nn.Linear):
+        raise TypeError(
+            f"{name}.from_dense: expected an nn.Linear, but got {type(linear).__name__}"
+        )
+    weight = current(linear, "weight")
+    assert weight is not None
+    return weight, current(linear, "bias")
+
+
+def checked_activation(name: str, activation: str | None) -> str | None:
+    if activation not in _ACTIVATIONS:
+        raise ValueError(f"{name}: expected activation in {_ACTIVATIONS}, but got {activation!r}")
+    return activation
+
+
+def checked_bias(name: str, bias: Tensor | None, like: Tensor, size: int | None) -> Tensor | None:
+    """A copy with the device and dtype of `like`."""
+    if bias is None:
+        return None
+    check_tensor(name, "bias", bias)
+    if bias.dim() != 1:
+        raise RuntimeError(
+            f"{name}: expected bias to be a vector, but got shape {tuple(bias.shape)}"
+        )
+    if size not in (None, len(bias)):
+        raise RuntimeError(f"{name}: expected a bias of {size} elements, but got {len(bias)}")
+    with setting_up():
+        return bias.detach().to(like.device, like.dtype, copy=True)
+
+
 class MatrixLayer(torch.nn.Module):
     bias: Tensor | None
 
-    def __init__(self, matrix: PreparedMatrix, bias: Tensor | None, activation: str | None) -> None:
+    def __init__(
+        self,
+        matrix: PreparedMatrix,
+        bias: Tensor | None,
+        activation: str | None,
+        bias_size: int | None = None,
+    ) -> None:
         super().__init__()
         name = type(self).__name__
-        if activation not in _ACTIVATIONS:
-            raise ValueError(
-                f"{name}: expected activation in {_ACTIVATIONS}, but got {activation!r}"
-            )
-        if bias is not None:
-            check_tensor(name, "bias", bias)
-            if bias.dim() != 1:
-                raise RuntimeError(
-                    f"{name}: expected bias to be a vector, but got shape {tuple(bias.shape)}"
-                )
-            with setting_up():
-                bias = bias.detach().to(matrix.device, matrix.dtype, copy=True)
         self.matrix = matrix
-        self.activation = activation
-        self.register_buffer("bias", bias)
+        self.activation = checked_activation(name, activation)
+        self.register_buffer("bias", checked_bias(name, bias, matrix.values, bias_size))
 
     def refresh(self) -> None:
         """Packs the matrix again. A write straight into its buffers needs this."""

@@ -2,22 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn.utils import prune
 
 from .._layouts import canonical
-from .._packing import to_dense
+from .._packing import Options
+from .._packing.dense import to_dense
 from .._prepared import PreparedMatrix, checked_csr
-from ._layer import MatrixLayer
-
-
-def current(linear: torch.nn.Linear, name: str) -> Tensor | None:
-    """A parameter as the next forward will see it: a pruned one's attribute is only the last's."""
-    for hook in linear._forward_pre_hooks.values():
-        if isinstance(hook, prune.BasePruningMethod) and hook._tensor_name == name:
-            masked: Tensor = hook.apply_mask(linear)
-            return masked
-    value: Tensor | None = getattr(linear, name)
-    return value
+from ._layer import MatrixLayer, parameters_of
 
 
 class SparseLinear(MatrixLayer):
@@ -41,27 +31,17 @@ class SparseLinear(MatrixLayer):
     ) -> None:
         if not isinstance(weight, PreparedMatrix):
             arrays = canonical(checked_csr("SparseLinear", "weight", weight), weight.shape[1])
-            weight = PreparedMatrix(arrays, weight.shape[1], may_pad=True, allow_dense=allow_dense)
-        super().__init__(weight, bias, activation)
+            weight = PreparedMatrix(arrays, weight.shape[1], Options(True, allow_dense))
+        super().__init__(weight, bias, activation, weight.shape[0])
         self.out_features, self.in_features = weight.shape
-        if bias is not None and len(bias) != self.out_features:
-            raise RuntimeError(
-                f"SparseLinear: expected a bias of {self.out_features} elements, "
-                f"but got {len(bias)}"
-            )
 
     @classmethod
     def from_dense(
         cls, linear: torch.nn.Linear, *, activation: str | None = None, allow_dense: bool = True
     ) -> "SparseLinear":
         """The non-zero weights of ``linear``, after any ``torch.nn.utils.prune`` masks."""
-        if not isinstance(linear, torch.nn.Linear):
-            raise TypeError(
-                f"SparseLinear.from_dense: expected an nn.Linear, but got {type(linear).__name__}"
-            )
-        weight = current(linear, "weight")
-        assert weight is not None
-        layer = cls(weight, current(linear, "bias"), activation=activation, allow_dense=allow_dense)
+        weight, bias = parameters_of("SparseLinear", linear)
+        layer = cls(weight, bias, activation=activation, allow_dense=allow_dense)
         return layer.train(linear.training)
 
     @property

@@ -22,4 +22,19 @@ __device__ inline void await_copies() {
 #endif
 }
 
+// Closes a batch of this thread's copies, which may be empty.
+__device__ inline void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all of its batches but the latest kPending.
+template <int kPending>
+__device__ inline void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
 }  // namespace spmm

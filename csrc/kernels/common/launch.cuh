@@ -34,9 +34,22 @@ __device__ inline void admit_next_kernel() {
 #endif
 }
 
-// The PTX version of the code loaded on the current device, such as 90. The card's own version does
-// not tell what a kernel can do: a Hopper card can run PTX that was built for an older one.
-int loaded_ptx_version();
+constexpr int kMaxDevices = 128;
+
+inline int current_device() {
+  int device = 0;
+  check_cuda(cudaGetDevice(&device), "cudaGetDevice");
+  return device;
+}
+
+// The code loaded on the current device. The card's own version does not tell what a kernel can do:
+// a Hopper card can run PTX that was built for an older one.
+struct LoadedCode {
+  int ptx_version;  // such as 90
+  bool is_sm90a;    // with the instructions that only Hopper has
+};
+
+LoadedCode loaded_code();
 
 // Lets a kernel use over 48 KiB of shared memory. Every call for a kernel must give the same size,
 // or one thread could undercut another's launch.
@@ -50,22 +63,40 @@ struct LaunchShape {
   dim3 grid;
   int threads;
   int shared_bytes = 0;
+  unsigned cluster = 1;  // blocks along x; more need sm_90
 };
+
+inline cudaLaunchConfig_t launch_config(const LaunchShape& shape, cudaStream_t stream,
+                                        cudaLaunchAttribute* attributes, unsigned count) {
+  return {shape.grid, dim3(shape.threads), static_cast<size_t>(shape.shared_bytes),
+          stream,     attributes,          count};
+}
 
 template <typename... Parameters, typename... Arguments>
 void launch(const char* name, void (*kernel)(Parameters...), const LaunchShape& shape,
             cudaStream_t stream, const Arguments&... arguments) {
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2]{};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {shape.cluster, 1, 1};
+  const bool can_wait = loaded_code().ptx_version >= 90;
+  const cudaLaunchConfig_t config = launch_config(shape, stream, attributes,
+                                                  !can_wait           ? 0
+                                                  : shape.cluster > 1 ? 2
+                                                                      : 1);
+  check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
+}
 
-  cudaLaunchConfig_t config{};
-  config.gridDim = shape.grid;
-  config.blockDim = shape.threads;
-  config.dynamicSmemBytes = shape.shared_bytes;
-  config.stream = stream;
-  config.attrs = &overlap;
-  config.numAttrs = loaded_ptx_version() >= 90 ? 1 : 0;  // older code lacks the wait
+// For blocks that wait for each other: all are on the chip together, and start after the kernel
+// before has ended.
+template <typename... Parameters, typename... Arguments>
+void launch_resident(const char* name, void (*kernel)(Parameters...), const LaunchShape& shape,
+                     cudaStream_t stream, const Arguments&... arguments) {
+  cudaLaunchAttribute together{};
+  together.id = cudaLaunchAttributeCooperative;
+  together.val.cooperative = 1;
+  const cudaLaunchConfig_t config = launch_config(shape, stream, &together, 1);
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
 }
 

@@ -69,6 +69,14 @@ __device__ inline T narrow(Accumulator<T> x) {
   }
 }
 
+template <typename T, int N>
+__device__ inline Pack<T, N> narrow(const Pack<Accumulator<T>, N>& x) {
+  Pack<T, N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) result.at[i] = narrow<T>(x.at[i]);
+  return result;
+}
+
 // The built-in type of a given size, for which the cache-hinted intrinsics are overloaded.
 template <int kBytes>
 using Word = std::conditional_t<
@@ -86,6 +94,20 @@ __device__ inline To same_bits(From from) {
 template <typename V>
 __device__ inline V load(const void* address) {
   return same_bits<V>(*static_cast<const Word<sizeof(V)>*>(address));
+}
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+template <typename V>
+__device__ inline V load_shared(uint32_t address) {
+  return load<V>(__cvta_shared_to_generic(address));
+}
+
+template <typename V>
+__device__ inline void store_shared(uint32_t address, V value) {
+  *static_cast<V*>(__cvta_shared_to_generic(address)) = value;
 }
 
 // For data that other threads will want again.
@@ -111,10 +133,31 @@ __device__ inline void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// Into L1.
+__device__ inline void prefetch_near(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
 // For results: first in line to leave the caches.
 template <typename V>
 __device__ inline void store_streaming(void* address, const V& value) {
   __stcs(static_cast<Word<sizeof(V)>*>(address), same_bits<Word<sizeof(V)>>(value));
+}
+
+// Moves the element at each index i to i ^ bits, which differ from lane to lane.
+template <typename V, int N>
+__device__ inline void exchange_by_bits(V (&values)[N], int bits) {
+#pragma unroll
+  for (int bit = 1; bit < N; bit *= 2) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if (i & bit) continue;
+      const V low = values[i];
+      const V high = values[i | bit];
+      values[i] = bits & bit ? high : low;
+      values[i | bit] = bits & bit ? low : high;
+    }
+  }
 }
 
 // The dispatchers call `body` with an empty value that carries a type or a constant.

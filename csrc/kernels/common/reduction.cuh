@@ -49,6 +49,16 @@ __device__ inline int warp_max(int value) {
 #endif
 }
 
+// Every lane of the warp must call this.
+__device__ inline uint32_t warp_or(uint32_t bits) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_or_sync(kAllLanes, bits);
+#else
+  for (int other = 1; other < kWarp; other *= 2) bits |= __shfl_xor_sync(kAllLanes, bits, other);
+  return bits;
+#endif
+}
+
 // One thread's running result for N adjacent columns.
 template <typename T, int N, typename Op>
 struct Total {
@@ -73,12 +83,7 @@ struct Total {
     for (int i = 0; i < N; ++i) values.at[i] = Op::combine(values.at[i], other.values.at[i]);
   }
 
-  __device__ Pack<T, N> rounded() const {
-    Pack<T, N> result;
-#pragma unroll
-    for (int i = 0; i < N; ++i) result.at[i] = narrow<T>(values.at[i]);
-    return result;
-  }
+  __device__ Pack<T, N> rounded() const { return narrow<T>(values); }
 
   // Every lane of the warp must call this and all below.
   __device__ Total from_lane(int lane) const {

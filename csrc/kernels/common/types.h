@@ -18,6 +18,9 @@ enum class Activation : uint8_t { kNone, kRelu, kGelu };
 // The widest load or store of one thread.
 constexpr int kVectorBytes = 16;
 
+// The most lines that the copy engine of sm_90 moves at a time.
+constexpr int kMaxBoxLines = 256;
+
 constexpr int element_bytes(DType dtype) {
   return dtype == DType::kFloat64 ? 8 : dtype == DType::kFloat32 ? 4 : 2;
 }
@@ -39,6 +42,17 @@ struct Dense {
   int64_t batch_stride = 0;
   int64_t row_stride = 0;
   int64_t col_stride = 0;
+};
+
+// A batch of matrices as lines of adjacent elements. Strides count elements.
+struct Lines {
+  const void* data;
+  int element_bytes;
+  int64_t length;
+  int64_t count;
+  int64_t stride;
+  int64_t batch = 1;
+  int64_t batch_stride = 0;
 };
 
 // What kernel choice needs to know of a card.
@@ -65,6 +79,18 @@ inline bool has_vector_rows(const Dense& matrix, int64_t width, DType dtype) {
   return matrix.col_stride == 1 && width % vector == 0 && matrix.row_stride % vector == 0 &&
          matrix.batch_stride % vector == 0 &&
          reinterpret_cast<uintptr_t>(matrix.data) % kVectorBytes == 0;
+}
+
+// Whether the copy engine of sm_90 can read them.
+inline bool suits_tensor_map(const Lines& lines) {
+  const auto suits = [&](int64_t count, int64_t stride) {
+    const int64_t bytes = stride * lines.element_bytes;
+    return count == 1 || (count < int64_t{1} << 31 && stride >= lines.length &&
+                          bytes % kVectorBytes == 0 && bytes < int64_t{1} << 40);
+  };
+  return reinterpret_cast<uintptr_t>(lines.data) % kVectorBytes == 0 &&
+         lines.length < int64_t{1} << 31 && suits(lines.count, lines.stride) &&
+         suits(lines.batch, lines.batch_stride);
 }
 
 }  // namespace spmm

@@ -22,24 +22,43 @@ constexpr int kThreads = 256;
 constexpr int kStagedBlocks = 4;
 constexpr int kStreamWarps = 24;
 
-// The panel kernel keeps 128 bytes of each row of b on chip, in a ring of buffers.
-constexpr int kPanelBuffers = 3;
+// The panel kernel keeps 128 bytes of each row of b on chip; panel_layout.cuh has the terms.
 constexpr int kPanelBytes = 128;
-constexpr int kMaxPanelPhases = 128;
+constexpr int kPanelVectors = kPanelBytes / kVectorBytes;
+constexpr int kFinePanelBuffers = 7;
+constexpr int kPanelControlBytes = kPanelBytes + 256;  // a row of zeros, and barriers
+constexpr int kSliceRows = 32;
+constexpr int kMaxPanelPhases = 160;
 // A lane sums its row in one run, which loses accuracy on very long rows.
-constexpr int64_t kMaxPanelCapacity = 1 << 16;
-constexpr int kPanelLookahead = 1;  // steps that it reads ahead
+constexpr int64_t kMaxPanelCapacity = 1 << 15;
 
 // Half-precision tiles need twice the accumulators, so half the threads.
 SPMM_HOST_DEVICE constexpr int max_panel_threads(int element_bytes) {
   return element_bytes == 2 ? 512 : 1024;
 }
 
+// Of one row.
+SPMM_HOST_DEVICE constexpr int panel_step_entries(int element_bytes) {
+  return element_bytes == 8 ? 1 : 2;
+}
+
+// Of a whole slice.
+constexpr int panel_step_bytes(DType dtype) {
+  return kSliceRows * panel_step_entries(element_bytes(dtype)) * 2 * element_bytes(dtype);
+}
+
 struct PanelShape {
-  int threads = 0;       // and rows per block
-  int phase_rows = 0;    // rows of b in one buffer
-  int phases = 0;        // buffers that it takes to cover b
-  int64_t capacity = 0;  // steps that a slice of 32 rows may take
+  int threads = 0;        // and rows per block
+  int buffers = 0;        // in the ring
+  int window = 0;         // buffers that a warp reads from at a time
+  int phase_rows = 0;     // rows of b in one buffer
+  int phases = 0;         // buffers that it takes to cover b
+  int64_t capacity = 0;   // steps that a slice may take
+  bool lockstep = false;  // fill the ring as older cards do
+
+  // What the layout holds for each slice. The kernel reads one step ahead.
+  SPMM_HOST_DEVICE int table_words() const { return kSliceRows / 4 + phases; }
+  SPMM_HOST_DEVICE int64_t stored_steps() const { return capacity + 1; }
 };
 
 struct Choice {
@@ -59,10 +78,19 @@ struct Choice {
   std::string describe(const Problem& problem) const;
 };
 
-enum class Setting : uint8_t { kRepack, kAcross, kAlong, kChunk, kPasses, kThreads, kCapacity };
+enum class Setting : uint8_t {
+  kRepack,
+  kAcross,
+  kAlong,
+  kChunk,
+  kPasses,
+  kThreads,
+  kCapacity,
+  kLockstep
+};
 
-constexpr std::array<std::string_view, 7> kSettingNames{"repack", "across",  "along",   "chunk",
-                                                        "passes", "threads", "capacity"};
+constexpr std::array<std::string_view, 8> kSettingNames{
+    "repack", "across", "along", "chunk", "passes", "threads", "capacity", "lockstep"};
 
 // What to use instead of the rule's own choice: `kernel=`, and settings for tests and tuning.
 struct Overrides {

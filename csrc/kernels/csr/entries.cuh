@@ -47,6 +47,11 @@ struct Cursor {
     spmm::prefetch(values);
   }
 
+  __device__ void prefetch_near() const {
+    spmm::prefetch_near(columns);
+    spmm::prefetch_near(values);
+  }
+
  private:
   template <int N, typename Element>
   __device__ static Pack<Element, N> load_vectors(const Element* from) {

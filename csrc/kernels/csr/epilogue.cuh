@@ -31,30 +31,13 @@ class Epilogue {
       store_streaming(target, total.rounded());
     } else {
       finish(row, known_length, total.values);
-      if (p_.activation != Activation::kNone) total.values = activated(p_.activation, total.values);
+      total.values = activated(p_.activation, total.values);
       store_checked(target, total.rounded());
     }
   }
 
  private:
   using Scalar = Accumulator<T>;
-
-  __device__ static Pack<Scalar, N> activated(Activation activation, Pack<Scalar, N> values) {
-    if (activation == Activation::kRelu) {
-#pragma unroll
-      for (int i = 0; i < N; ++i) values.at[i] = relu(values.at[i]);
-      return values;
-    }
-    // GELU is long, and a kernel has many places that store: the values rotate past one copy of it.
-#pragma unroll 1
-    for (int turn = 0; turn < N; ++turn) {
-      const Scalar first = gelu(values.at[0]);
-#pragma unroll
-      for (int i = 1; i < N; ++i) values.at[i - 1] = values.at[i];
-      values.at[N - 1] = first;
-    }
-    return values;
-  }
 
   __device__ void store_checked(T* target, const Pack<T, N>& rounded) const {
     if (p_.has_aligned_output(N, sizeof(T))) return store_streaming(target, rounded);

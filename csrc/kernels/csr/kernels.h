@@ -15,10 +15,9 @@ using Fallback = const unsigned*;
 
 // `a` as the panel kernel reads it; see panel_layout.cuh.
 struct PanelLayout {
-  unsigned* overflowed =
-      nullptr;              // the Fallback word, which the panel kernel writes; none if prepacked
-  int* steps = nullptr;     // [slices][phases]; a slice's first is -1 if it does not fit
-  void* entries = nullptr;  // [slices][capacity + kPanelLookahead][32]
+  unsigned* overflowed = nullptr;  // the Fallback word, which the kernel writes; none if prepacked
+  int* table = nullptr;            // [slices][table_words]
+  void* steps = nullptr;           // [slices][stored_steps][panel_step_bytes]
 };
 
 void launch_rows(const Problem&, const Choice&, const Partials&, cudaStream_t);

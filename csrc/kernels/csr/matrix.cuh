@@ -79,6 +79,16 @@ class Matrix {
     return {static_cast<int64_t>(column < last ? column : last), negated ? -weight : weight};
   }
 
+  __device__ Entry entry_at(int64_t position) {
+    Entry found;
+    with_cursor(position, [&]<typename Index>(Cursor<T, Index> cursor) {
+      Fetched<T, Index> fetched[1];
+      cursor.fetch(fetched, 1, 1);
+      found = entry<Sum>(fetched[0]);
+    });
+    return found;
+  }
+
   // At most `slack` rows, among them the one that holds the entry at `position`. A whole warp
   // calls this together, and narrows the range 32-fold with each round of loads.
   __device__ Span rows_around(int64_t position, int slack) const {

@@ -1,86 +1,31 @@
 // The panel kernel: cache blocking for a wide b with few rows.
 //
 // A tile is up to 1024 rows of the output by 128 bytes, held in registers, a row to a lane. The
-// matching panel of b streams through a ring of three buffers in shared memory, one filling while
-// two are read, and persistent blocks carry that stream from tile to tile. For each entry a lane
-// reads all eight vectors of a row of b. Lane l starts at vector l % 8, so the eight lanes that are
-// served together meet no bank conflict whatever rows they want, and no entry is ever broadcast.
+// matching panel of b streams through shared memory (panel_ring.cuh) under persistent blocks. For
+// each entry a lane reads all eight vectors of a row of b. Lane l starts at vector l % 8, so the
+// eight lanes that are served together meet no bank conflict whatever rows they want, and no entry
+// is ever broadcast.
 //
-// Bound by shared memory: one clock per entry or gap.
+// Bound by shared memory, at a clock per entry or gap; in half precision, by widening b.
 // Needs `a` packed by panel_pack.cu, and rows of b that are aligned, whole vectors.
 #include <algorithm>
 
-#include "kernels/common/async_copy.cuh"
 #include "kernels/common/launch.cuh"
 #include "kernels/csr/epilogue.cuh"
 #include "kernels/csr/panel_layout.cuh"
+#include "kernels/csr/panel_ring.cuh"
 
 namespace spmm::csr {
 namespace {
 
-constexpr int kVectors = kPanelBytes / kVectorBytes;
-
-struct Tile {
-  int item;
-  int panel;
-  int row_block;
-};
-
-// Row blocks vary fastest, so that the blocks which run together share panels of b in L2.
-struct Tiling {
-  unsigned row_blocks;
-  unsigned panels;
-  unsigned tiles;
-  int b_row_bytes;
-
-  __device__ Tile tile(unsigned index) const {
-    const unsigned panel = index / row_blocks;
-    return {static_cast<int>(panel / panels), static_cast<int>(panel % panels),
-            static_cast<int>(index % row_blocks)};
-  }
-};
-
-// Streams this block's panels of b, phase after phase and tile after tile, into the ring.
-template <typename T>
-struct Filler {
-  const Problem& p;
-  const PanelShape& shape;
-  const Tiling& tiling;
-  unsigned index = blockIdx.x;
-  int phase = 0;
-  const char* source = nullptr;
-
-  __device__ void start_next(char* buffer) {
-    if (index >= tiling.tiles) return;
-    const int thread = fresh_thread_index();
-    if (phase == 0) {
-      // Columns past the last get a copy of the panel's first vector; they are never stored.
-      const Tile tile = tiling.tile(index);
-      const int first = tile.panel * kVectors * kVector<T>;
-      const int column = first + thread % kVectors * kVector<T>;
-      source = reinterpret_cast<const char*>(static_cast<const T*>(p.b.data) +
-                                             tile.item * p.b.batch_stride +
-                                             (column < p.width ? column : first));
-    }
-    const int first = phase * shape.phase_rows;
-    const int end = min(first + shape.phase_rows, static_cast<int>(p.inner));
-    buffer += thread * kVectorBytes;
-#pragma unroll 1
-    for (int row = first + thread / kVectors; row < end; row += blockDim.x / kVectors) {
-      copy_vector_async(buffer, offset(source, row, pinned(tiling.b_row_bytes)));
-      buffer += blockDim.x * kVectorBytes;
-    }
-    if (++phase < shape.phases) return;
-    phase = 0;
-    index += gridDim.x;
-  }
-};
+constexpr int kVectors = kPanelVectors;
 
 // Whether any slice did not fit. Block 0 also tells the fallback.
+template <typename T>
 __device__ bool overflowed(const Problem& p, const PanelShape& shape, const PanelLayout& layout) {
   bool any = false;
   for (int64_t slice = threadIdx.x; slice * kWarp < p.rows; slice += blockDim.x) {
-    any |= layout.steps[slice * shape.phases] < 0;
+    any |= PanelSlice<T>{layout, shape, slice}.step_counts()[0] < 0;
   }
   any = __syncthreads_or(any);
   if (blockIdx.x == 0 && threadIdx.x == 0) *layout.overflowed = any;
@@ -90,112 +35,81 @@ __device__ bool overflowed(const Problem& p, const PanelShape& shape, const Pane
 // On entry sums[j] of lane l holds vector j ^ l of row l, counting both within eight lanes. On
 // return it holds vector l of row j, or for a column-major result vector j of row l, so that
 // neighbouring lanes store neighbouring elements.
-template <typename Sums>
-__device__ void untwist(Sums (&sums)[kVectors], bool column_major) {
+template <typename Vector>
+__device__ void untwist(Vector (&sums)[kVectors], bool column_major) {
   const int lane = fresh_thread_index() % kWarp;
   if (!column_major) {
 #pragma unroll
-    for (int j = 1; j < kVectors; ++j) sums[j] = sums[j].from_lane(lane ^ j);
-  }
+    for (int j = 1; j < kVectors; ++j) {
+      auto words = same_bits<Pack<uint32_t, sizeof(Vector) / 4>>(sums[j]);
 #pragma unroll
-  for (int bit = 1; bit < kVectors; bit *= 2) {
-#pragma unroll
-    for (int j = 0; j < kVectors; ++j) {
-      if (j & bit) continue;
-      const Sums low = sums[j];
-      const Sums high = sums[j | bit];
-      sums[j] = lane & bit ? high : low;
-      sums[j | bit] = lane & bit ? low : high;
+      for (uint32_t& word : words.at) word = __shfl_xor_sync(kAllLanes, word, j);
+      sums[j] = same_bits<Vector>(words);
     }
+  }
+  exchange_by_bits(sums, lane);
+}
+
+// What linear layers use: whole panels of a column-major sum, a bias for each row, and ReLU.
+template <typename T>
+__device__ bool stores_as_linear(const Problem& p, int panel) {
+  return p.out_col_stride != 1 && p.reduce == Reduce::kSum && p.alpha == 1 &&
+         (p.input.data == nullptr || (p.input.col_stride == 0 && p.beta == 1)) &&
+         p.activation != Activation::kGelu && (panel + 1) * kVectors * kVector<T> <= p.width;
+}
+
+template <typename T, typename Sums>
+__device__ void store_as_linear(const Problem& p, PanelTile tile, int row, Sums (&sums)[kVectors]) {
+  Accumulator<T> bias = 0;
+  if (p.input.data != nullptr) {
+    bias = widen(static_cast<const T*>(
+        p.input.data)[tile.item * p.input.batch_stride + row * p.input.row_stride]);
+  }
+  T* target = static_cast<T*>(p.out) + tile.item * p.out_batch_stride + row * p.out_row_stride +
+              tile.panel * kVectors * kVector<T> * p.out_col_stride;
+#pragma unroll
+  for (int i = 0; i < kVectors * kVector<T>; ++i) {
+    const Accumulator<T> value = sums[i / kVector<T>].values.at[i % kVector<T>] + bias;
+    store_streaming(target, narrow<T>(p.activation == Activation::kRelu ? relu(value) : value));
+    target = pinned(target + p.out_col_stride);
   }
 }
 
-template <typename T, typename Op>
-__global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
-    panel_kernel(const __grid_constant__ Problem p, const __grid_constant__ PanelShape shape,
-                 const __grid_constant__ PanelLayout layout,
-                 const __grid_constant__ Tiling tiling) {
-  constexpr int N = kVector<T>;
-  using Sums = Total<T, N, Op>;
-  using Entry = PanelEntry<T>;
-  extern __shared__ __align__(kPanelBytes) char buffers[];
-  await_previous_kernel();
-  admit_next_kernel();
-  if (layout.overflowed != nullptr && overflowed(p, shape, layout)) return;
-
-  const int buffer_bytes = shape.phase_rows * kPanelBytes;
-  const int ring_bytes = kPanelBuffers * buffer_bytes;
-  int buffer = 0;  // the byte offset of this phase's
-  Filler<T> filler{p, shape, tiling};
-#pragma unroll 1
-  for (int i = 0; i < kPanelBuffers - 1; ++i) filler.start_next(buffers + i * buffer_bytes);
-
-#pragma unroll 1
-  for (unsigned index = blockIdx.x; index < tiling.tiles; index += gridDim.x) {
-    const int first_row =
-        tiling.tile(index).row_block * blockDim.x + (fresh_thread_index() & -kWarp);
-    // Warps without rows only help to fill; they look at the first slice and take no step.
-    const bool has_rows = first_row < p.rows;
-    const int slice = has_rows ? first_row / kWarp : 0;
-    const Entry* next = slice_entries<T>(layout, shape, slice) + fresh_thread_index() % kWarp;
-    Entry entry = load_once<Entry>(next);
-    Sums sums[kVectors];
+// `row` is this lane's. Every lane of the warp must call this.
+template <typename T, int N, typename Op>
+__device__ void store(const Problem& p, PanelTile tile, int row,
+                      Total<T, N, Op> (&sums)[kVectors]) {
+  if constexpr (!std::is_same_v<Op, Sum>) {
+    if (row < p.rows && Matrix<T>(p, 0).fetch_span(row).length() == 0) {
 #pragma unroll
-    for (int j = 0; j < kVectors; ++j) sums[j] = Sums::identity();
-
-#pragma unroll 1
-    for (int phase = 0; phase < shape.phases; ++phase) {
-      int left = has_rows ? layout.steps[int64_t{slice} * shape.phases + phase] : 0;
-      // A layout that was packed earlier may be corrupt, so steps and offsets are kept in bounds.
-      const auto taken =
-          static_cast<int>((next - slice_entries<T>(layout, shape, pinned(slice))) >> 5);
-      left = min(left, static_cast<int>(shape.capacity) - taken);
-      await_copies();
-      __syncthreads();  // this buffer and the next are full, and every warp has left the last
-      filler.start_next(buffers + (buffer == 0 ? ring_bytes : buffer) - buffer_bytes);
-
-      const int own = pinned(buffer + fresh_thread_index() % kVectors * kVectorBytes);
-      const int ring = pinned(static_cast<int>(__cvta_generic_to_shared(buffers)));
-#pragma unroll 1
-      for (; left > 0; --left) {
-        const Entry current = entry;
-        next += kWarp;
-        entry = load_once<Entry>(next);
-        if (current.offset == Entry::kGap) continue;
-        const uint32_t unwrapped = own + (current.offset & -kPanelBytes);
-        const uint32_t first =
-            ring + min(min(unwrapped, unwrapped - ring_bytes), ring_bytes - kVectorBytes);
-#pragma unroll
-        for (int j = 0; j < kVectors; ++j) {
-          const void* vector = __cvta_shared_to_generic(first ^ j * kVectorBytes);
-          sums[j].accumulate(current.weight, load<Pack<T, N>>(vector));
-        }
-      }
-      buffer = buffer + buffer_bytes == ring_bytes ? 0 : buffer + buffer_bytes;
+      for (int j = 0; j < kVectors; ++j) sums[j] = Total<T, N, Op>::zero();
     }
-
-    const Tile tile = tiling.tile(pinned(static_cast<int>(index)));
-    const int turn = fresh_thread_index() % kVectors;
-    const int row = tile.row_block * blockDim.x + fresh_thread_index();
-    if constexpr (!std::is_same_v<Op, Sum>) {
-      if (row < p.rows && Matrix<T>(p, 0).fetch_span(row).length() == 0) {
+  }
+  const bool column_major = p.out_col_stride != 1;
+  const int turn = fresh_thread_index() % kVectors;
+  if (std::is_same_v<Op, Sum> && p.stores_plainly) {
+    uint4 rounded[kVectors];
 #pragma unroll
-        for (int j = 0; j < kVectors; ++j) sums[j] = Sums::zero();
+    for (int j = 0; j < kVectors; ++j) rounded[j] = same_bits<uint4>(sums[j].rounded());
+    untwist(rounded, false);
+    const int column = (tile.panel * kVectors + turn) * N;
+    T* first = Epilogue<T, N, true>(p, tile.item, column).first_row();
+#pragma unroll
+    for (int j = 0; j < kVectors; ++j) {
+      const int own_row = __shfl_sync(kAllLanes, row, j, kVectors);
+      if (own_row < p.rows && column < p.width) {
+        store_streaming(first + own_row * p.out_row_stride, rounded[j]);
       }
     }
-    const bool column_major = p.out_col_stride != 1;
-    untwist(sums, column_major);
-    if (p.stores_plainly) {
-      const Epilogue<T, N, true> out(p, tile.item, (tile.panel * kVectors + turn) * N);
-#pragma unroll
-      for (int j = 0; j < kVectors; ++j) {
-        if (row - turn + j < p.rows) out.store(row - turn + j, sums[j]);
-      }
-      continue;
-    }
+    return;
+  }
+  untwist(sums, column_major);
+  if (std::is_same_v<Op, Sum> && stores_as_linear<T>(p, tile.panel)) {
+    if (row < p.rows) store_as_linear<T>(p, tile, row, sums);
+  } else {
 #pragma unroll 1
     for (int j = 0; j < kVectors; ++j) {
-      const int own_row = column_major ? row : row - turn + j;
+      const int own_row = __shfl_sync(kAllLanes, row, column_major ? turn : j, kVectors);
       const int vector = tile.panel * kVectors + (column_major ? j : turn);
       if (own_row < p.rows) Epilogue<T, N>(p, tile.item, vector * N).store(own_row, sums[0]);
 #pragma unroll
@@ -204,23 +118,116 @@ __global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
   }
 }
 
+template <typename T, typename Op, typename Ring>
+__device__ void multiply_tiles(const PanelSource& source, const PanelLayout& layout) {
+  using Sums = Total<T, kVector<T>, Op>;
+  const Problem& p = source.p;
+  const PanelShape& shape = source.shape;
+  const PanelTiling& tiling = source.tiling;
+  // A gap saves shared memory a clock. With halves that is no limit, but a branch is in the way.
+  constexpr bool kSkipsGaps = sizeof(T) > 2 || !std::is_same_v<Op, Sum>;
+  Ring ring(source);
+
+#pragma unroll 1
+  for (unsigned index = blockIdx.x; index < tiling.tiles; index += gridDim.x) {
+    const int first_row =
+        tiling.tile(index).row_block * blockDim.x + (fresh_thread_index() & -kWarp);
+    // Warps without rows only keep the ring turning; they look at the first slice and take no step.
+    const int slice = first_row < p.rows ? first_row / kWarp : 0;
+    // A layout that was packed earlier may be corrupt, so steps and rows are kept in bounds.
+    int allowed = first_row < p.rows ? static_cast<int>(shape.capacity) : 0;
+    const PanelStep<T>* next =
+        PanelSlice<T>{layout, shape, slice}.steps() + fresh_thread_index() % kWarp;
+    PanelStep<T> step = load_once<PanelStep<T>>(next);
+    Sums sums[kVectors];
+#pragma unroll
+    for (int j = 0; j < kVectors; ++j) sums[j] = Sums::identity();
+
+#pragma unroll 1
+    for (int phase = 0; phase < shape.phases;) {
+      const int ahead = min(phase + fresh_thread_index() % kWarp, shape.phases - 1);
+      const int counts = max(PanelSlice<T>{layout, shape, pinned(slice)}.step_counts()[ahead], 0);
+      if (phase == 0) ring.begin_tile();
+#pragma unroll 1
+      do {
+        const int later = max(allowed - __shfl_sync(kAllLanes, counts, phase), 0);
+        ring.enter(index, phase);
+#pragma unroll 1
+        for (; allowed > later; --allowed) {
+          const PanelStep<T> current = step;
+          next += kWarp;
+          step = load_once<PanelStep<T>>(next);
+#pragma unroll
+          for (const PanelEntry<T> entry : current.at) {
+            if (kSkipsGaps && entry.row == PanelEntry<T>::kGap) continue;
+            const uint32_t first = ring.template first_vector<kSkipsGaps>(entry.row);
+#pragma unroll
+            for (int j = 0; j < kVectors; ++j) {
+              sums[j].accumulate(widen(entry.weight),
+                                 load_shared<Pack<T, kVector<T>>>(first ^ j * kVectorBytes));
+            }
+          }
+        }
+        ring.leave(index, phase);
+      } while (++phase % kWarp != 0 && phase < shape.phases);
+    }
+
+    const PanelTile tile = tiling.tile(pinned(static_cast<int>(index)));
+    const int thread = fresh_thread_index();
+    const int place = PanelSlice<T>{layout, shape, pinned(slice)}.order()[thread % kWarp] % kWarp;
+    store(p, tile, tile.row_block * blockDim.x + (thread & -kWarp) + place, sums);
+  }
+}
+
+template <typename T, typename Op, bool kDrifts>
+__global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
+    panel_kernel(const __grid_constant__ Problem p, const __grid_constant__ PanelShape shape,
+                 const __grid_constant__ PanelLayout layout,
+                 const __grid_constant__ PanelTiling tiling,
+                 const __grid_constant__ CUtensorMap map) {
+  extern __shared__ __align__(kPanelBytes) char buffers[];
+  await_previous_kernel();
+  admit_next_kernel();
+  if (layout.overflowed != nullptr && overflowed<T>(p, shape, layout)) return;
+  const PanelSource source{p, shape, tiling, map, buffers};
+  if constexpr (!kDrifts) multiply_tiles<T, Op, LockstepRing<T>>(source, layout);
+#if __CUDA_ARCH__ >= 900
+  if constexpr (kDrifts) multiply_tiles<T, Op, DriftingRing<T>>(source, layout);
+#endif
+}
+
 }  // namespace
 
 void launch_panel(const Problem& p, const PanelShape& shape, const PanelLayout& layout,
                   const Gpu& gpu, cudaStream_t stream) {
-  Tiling tiling{};
-  tiling.row_blocks = ceil_div(p.rows, shape.threads);
-  tiling.panels = ceil_div(p.width * element_bytes(p.dtype), kPanelBytes);
-  tiling.tiles = tiling.row_blocks * tiling.panels * p.batch;
-  tiling.b_row_bytes = p.b.row_stride * element_bytes(p.dtype);
-  const dim3 grid(std::min<int64_t>(tiling.tiles, gpu.multiprocessors));
-  dispatch_total(p.dtype, vector_elements(p.dtype), p.reduce,
-                 [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-                   reserve_shared(panel_kernel<T, Op>, gpu.shared_bytes);
-                   launch("the panel kernel", panel_kernel<T, Op>,
-                          {grid, shape.threads, kPanelBuffers * shape.phase_rows * kPanelBytes},
-                          stream, p, shape, layout, tiling);
-                 });
+  const int bytes = element_bytes(p.dtype);
+  const int64_t row_blocks = ceil_div(p.rows, shape.threads);
+  const int64_t panels = ceil_div(p.width * bytes, kPanelBytes);
+  PanelTiling tiling;
+  tiling.row_blocks = Divisor(row_blocks);
+  tiling.panels = Divisor(panels);
+  tiling.tiles = row_blocks * panels * p.batch;
+  tiling.b_row_bytes = p.b.row_stride * bytes;
+  tiling.buffer_bytes = shape.phase_rows * kPanelBytes;
+  tiling.ring_bytes = shape.buffers * tiling.buffer_bytes;
+
+  const Lines lines{p.b.data,        bytes,          p.width,
+                    p.inner,         p.b.row_stride, p.b.batch_stride == 0 ? 1 : p.batch,
+                    p.b.batch_stride};
+  const bool drifts = !shape.lockstep && loaded_code().ptx_version >= 90 && p.inner > 0 &&
+                      shape.buffers == kFinePanelBuffers && suits_tensor_map(lines);
+  const CUtensorMap map =
+      drifts ? make_tensor_map(lines, {kPanelBytes / bytes, shape.phase_rows, false})
+             : CUtensorMap{};
+  const LaunchShape launch_shape{dim3(std::min<int64_t>(tiling.tiles, gpu.multiprocessors)),
+                                 shape.threads, tiling.ring_bytes + kPanelControlBytes};
+  dispatch_total(
+      p.dtype, vector_elements(p.dtype), p.reduce,
+      [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
+        const auto kernel = drifts ? panel_kernel<T, Op, true> : panel_kernel<T, Op, false>;
+        reserve_shared(kernel, gpu.shared_bytes);
+        launch("the panel kernel", kernel, launch_shape, stream, p, shape, layout, tiling, map);
+      });
 }
 
 }  // namespace spmm::csr

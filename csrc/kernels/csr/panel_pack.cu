@@ -13,36 +13,41 @@ namespace {
 
 constexpr int kInFlight = 2;
 
-// By row and phase. The spare column keeps the rows in different banks.
+// By lane and phase. The spare column keeps the rows in different banks.
 using Table = int[kWarp][kMaxPanelPhases + 1];
 
 struct Schedule {
   Table counters;  // first the entries in each phase's columns, then the entries before them
   Table done;      // entries taken before each phase
   int first_steps[kMaxPanelPhases + 1];
+  int lengths[kWarp];  // by row
 };
 
 // One warp calls this, a lane for each row.
-__device__ void make_schedule(Schedule& schedule, int phases, int* steps) {
-  int* counters = schedule.counters[threadIdx.x];
-  int before = 0;
+__device__ void make_schedule(Schedule& schedule, const PanelShape& shape, int per_step,
+                              int* step_counts) {
+  int* before = schedule.counters[threadIdx.x];
+  int length = 0;
+  for (int phase = 0; phase <= shape.phases; ++phase) {
+    const int count = before[phase];
+    before[phase] = length;
+    length += count;
+  }
   int done = 0;
   int step = 0;
-  for (int phase = 0; phase < phases; ++phase) {
-    const int due = before + counters[phase];
-    const int on_chip = due + (phase + 1 < phases ? counters[phase + 1] : 0);
-    const int most = warp_max(max(due - done, 0));
-    counters[phase] = before;
+  for (int phase = 0; phase < shape.phases; ++phase) {
+    const int due = max(before[phase + 1] - done, 0);
+    const int on_chip = before[min(phase + shape.window, shape.phases)];
+    const int steps = (warp_max(due) + per_step - 1) / per_step;
     schedule.done[threadIdx.x][phase] = done;
     if (threadIdx.x == 0) {
       schedule.first_steps[phase] = step;
-      steps[phase] = most;
+      step_counts[phase] = steps;
     }
-    before = due;
-    done = min(done + most, on_chip);
-    step += most;
+    done = min(done + steps * per_step, on_chip);
+    step += steps;
   }
-  if (threadIdx.x == 0) schedule.first_steps[phases] = step;
+  if (threadIdx.x == 0) schedule.first_steps[shape.phases] = step;
 }
 
 // Calls `body` with each entry of a row, its phase, and that phase's counter, which then goes up.
@@ -74,6 +79,7 @@ template <typename T>
 __global__ void __launch_bounds__(kWarp* kWarp)
     panel_pack_kernel(const __grid_constant__ Problem p, const PanelShape shape,
                       const PanelLayout layout) {
+  constexpr int kPerStep = panel_step_entries(sizeof(T));
   __shared__ Schedule schedule;
   await_previous_kernel();
   admit_next_kernel();
@@ -83,32 +89,41 @@ __global__ void __launch_bounds__(kWarp* kWarp)
   const int64_t row = int64_t{blockIdx.x} * kWarp + warp;
   Matrix<T> a(p, 0);
   const Span span = row < p.rows ? a.span(row) : Span{};
-  int* steps = layout.steps + int64_t{blockIdx.x} * shape.phases;
+  const PanelSlice<T> slice{layout, shape, blockIdx.x};
   // The fallback checks the indices again, so giving up need not report.
   const auto give_up = [&] {
-    if (threadIdx.x == 0) steps[0] = -1;
+    if (threadIdx.x == 0) slice.step_counts()[0] = -1;
   };
-  int* counters = schedule.counters[warp];
-  for (int phase = lane; phase < shape.phases; phase += kWarp) counters[phase] = 0;
-  if (__syncthreads_or(span.length() > shape.capacity)) return give_up();
+  const auto length = static_cast<int>(span.length());
+  if (lane == 0) schedule.lengths[warp] = length;
+  if (__syncthreads_or(span.length() > shape.capacity * kPerStep)) return give_up();
 
+  const int other = schedule.lengths[lane];
+  const int own =
+      __popc(__ballot_sync(kAllLanes, other > length || (other == length && lane < warp)));
+  if (lane == 0) slice.order()[own] = warp;
+  int* counters = schedule.counters[own];
+  for (int phase = lane; phase <= shape.phases; phase += kWarp) counters[phase] = 0;
+  __syncwarp();
   count_entries(a, span, shape.phase_rows, counters, [](auto, int, int) {});
   __syncthreads();
-  if (warp == 0) make_schedule(schedule, shape.phases, steps);
+  if (warp == 0) make_schedule(schedule, shape, kPerStep, slice.step_counts());
   __syncthreads();
   const int total = schedule.first_steps[shape.phases];
   if (total > shape.capacity) return give_up();
 
-  PanelEntry<T>* entries = slice_entries<T>(layout, shape, blockIdx.x);
-  for (int step = warp; step < total + kPanelLookahead; step += kWarp) {
-    entries[int64_t{step} * kWarp + lane] = {PanelEntry<T>::kGap, 0};
+  PanelStep<T>* steps = slice.steps();
+  for (int step = warp; step <= total; step += kWarp) {
+    steps[step * kWarp + lane] = PanelStep<T>::filled({PanelEntry<T>::kGap, T{}});
   }
   __syncthreads();
   count_entries(a, span, shape.phase_rows, counters, [&](auto entry, int phase, int rank) {
-    if (rank < schedule.done[warp][phase]) --phase;  // taken ahead of time
-    const int step = schedule.first_steps[phase] + rank - schedule.done[warp][phase];
-    const int offset = (static_cast<int>(entry.column) - phase * shape.phase_rows) * kPanelBytes;
-    entries[int64_t{step} * kWarp + warp] = {offset, entry.weight};
+    while (rank < schedule.done[own][phase]) --phase;  // taken ahead of time
+    const int slot = rank - schedule.done[own][phase];
+    const auto b_row = static_cast<typename PanelEntry<T>::Row>(static_cast<int>(entry.column) -
+                                                                phase * shape.phase_rows);
+    steps[(schedule.first_steps[phase] + slot / kPerStep) * kWarp + own].at[slot % kPerStep] = {
+        b_row, narrow<T>(entry.weight)};
   });
   a.report();
 }

@@ -23,8 +23,8 @@ void run(Problem p, const Choice& choice, const Gpu& gpu, const Scratch& scratch
     Fallback fallback = nullptr;
     if (choice.kernel == Kernel::kPanel) {
       const PanelLayout layout{reinterpret_cast<unsigned*>(base + scratch.overflowed),
-                               reinterpret_cast<int*>(base + scratch.panel_steps),
-                               base + scratch.panel_entries};
+                               reinterpret_cast<int*>(base + scratch.panel_table),
+                               base + scratch.panel_steps};
       launch_panel_pack(items, choice.panel, layout, stream);
       launch_panel(items, choice.panel, layout, gpu, stream);
       fallback = layout.overflowed;

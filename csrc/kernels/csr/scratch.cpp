@@ -9,7 +9,6 @@ namespace {
 
 constexpr int64_t kAlignment = 256;
 constexpr int64_t kMaxGrid = 65535;  // items, and panels of columns, in one launch
-constexpr int64_t kSliceRows = 32;
 
 // The promise is the output's size, plus a's, plus 32 MiB; the rest is left for rounding.
 int64_t budget(const Problem& p) {
@@ -17,13 +16,12 @@ int64_t budget(const Problem& p) {
   return p.batch * p.rows * p.width * bytes + p.nnz * (bytes + 4) + (int64_t{28} << 20);
 }
 
-int64_t panel_step_bytes(const Problem& p) { return kSliceRows * 2 * accumulator_bytes(p.dtype); }
-
 }  // namespace
 
-int64_t affordable_panel_capacity(const Problem& p, int phases) {
-  const int64_t per_slice = budget(p) / ceil_div(p.rows, kSliceRows) - phases * int64_t{4};
-  return per_slice / panel_step_bytes(p) - kPanelLookahead;
+int64_t affordable_panel_capacity(const Problem& p, const PanelShape& shape) {
+  const int64_t per_slice =
+      budget(p) / ceil_div(p.rows, kSliceRows) - shape.table_words() * int64_t{4};
+  return per_slice / panel_step_bytes(p.dtype) - 1;
 }
 
 Scratch plan_scratch(const Problem& p, const Choice& choice) {
@@ -51,10 +49,9 @@ Scratch plan_scratch(const Problem& p, const Choice& choice) {
     if (!p.shares_a()) scratch.slab_items = 1;
     scratch.overflowed = take(sizeof(unsigned));
     const int64_t slices = ceil_div(p.rows, kSliceRows);
-    scratch.panel_steps = take(slices * choice.panel.phases * 4);
-    scratch.panel_entries =
-        take(slices * (choice.panel.capacity + kPanelLookahead) * panel_step_bytes(p));
-    end = scratch.panel_steps;
+    scratch.panel_table = take(slices * choice.panel.table_words() * 4);
+    scratch.panel_steps = take(slices * choice.panel.stored_steps() * panel_step_bytes(p.dtype));
+    end = scratch.panel_table;
   }
 
   const int64_t work = choice.kernel == Kernel::kStream ? p.nnz + p.rows : p.nnz;

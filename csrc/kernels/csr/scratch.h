@@ -10,8 +10,8 @@ struct Scratch {
   int64_t repacked_b = 0;
   int64_t overflowed = 0;
   // The panel layout and the partial totals overlap: only one of the two is ever read.
+  int64_t panel_table = 0;
   int64_t panel_steps = 0;
-  int64_t panel_entries = 0;
   int64_t split_rows = 0;
   int64_t totals = 0;
   int64_t bytes = 0;
@@ -26,6 +26,6 @@ struct Scratch {
 Scratch plan_scratch(const Problem& problem, const Choice& choice);
 
 // The most steps per slice that keep the panel layout within the promised scratch memory.
-int64_t affordable_panel_capacity(const Problem& problem, int phases);
+int64_t affordable_panel_capacity(const Problem& problem, const PanelShape& shape);
 
 }  // namespace spmm::csr

@@ -131,8 +131,19 @@ void shape_rows(const Problem& p, const Overrides& overrides, Choice& choice) {
           "a has too many rows for it");
 }
 
-int64_t panel_phases(const Problem& p, const Gpu& gpu) {
-  return ceil_div(std::max<int64_t>(p.inner, 1), gpu.shared_bytes / (kPanelBuffers * kPanelBytes));
+// A card with room for it gets a finer ring, whose wider window leaves fewer gaps.
+PanelShape panel_ring(const Problem& p, const Gpu& gpu) {
+  const bool is_fine = gpu.shared_bytes > 200'000;
+  PanelShape shape;
+  shape.buffers = is_fine ? kFinePanelBuffers : 3;
+  shape.window = !is_fine ? 2 : element_bytes(p.dtype) == 2 ? 6 : 5;
+  const int64_t most_rows = (gpu.shared_bytes - kPanelControlBytes) / (shape.buffers * kPanelBytes);
+  const int64_t inner = std::max<int64_t>(p.inner, 1);
+  const int64_t phases =
+      ceil_div(inner, is_fine ? std::min<int64_t>(most_rows, kMaxBoxLines) : most_rows);
+  shape.phases = static_cast<int>(std::min<int64_t>(phases, kMaxPanelPhases + 1));
+  shape.phase_rows = static_cast<int>(ceil_div(inner, phases));
+  return shape;
 }
 
 int64_t panel_tiles(const Problem& p, int threads) {
@@ -140,17 +151,22 @@ int64_t panel_tiles(const Problem& p, int threads) {
   return ceil_div(p.rows, threads) * panels * (p.shares_a() ? p.batch : 1);
 }
 
-// The steps that a slice of rows with random columns takes.
+// The entries and gaps that a lane gets, among rows with random columns.
+double panel_slots(const Problem& p, const Gpu& gpu) {
+  const PanelShape ring = panel_ring(p, gpu);
+  return p.mean_row() + 1.5 * std::sqrt(p.mean_row()) + 0.6 * ring.phases / ring.window;
+}
+
 double panel_steps(const Problem& p, const Gpu& gpu) {
-  return p.mean_row() + 1.5 * std::sqrt(p.mean_row()) + 0.3 * real(panel_phases(p, gpu));
+  return panel_slots(p, gpu) / panel_step_entries(element_bytes(p.dtype));
 }
 
 // In clocks. Fewer than 1024 threads do not keep shared memory busy.
 double panel_cost(const Problem& p, const Gpu& gpu, int threads) {
   const double idle = std::sqrt(real(max_panel_threads(element_bytes(p.dtype))) / threads);
-  const double per_step = (element_bytes(p.dtype) == 2 ? 1.7 : 1.05) * (1 + idle) / 2;
+  const double per_slot = (element_bytes(p.dtype) == 2 ? 1.7 : 1.05) * (1 + idle) / 2;
   const double rows = real(std::min<int64_t>(threads, p.rows));
-  const double tile = rows * (per_step * panel_steps(p, gpu) + 6) + 3.5 * real(p.inner);
+  const double tile = rows * (per_slot * panel_slots(p, gpu) + 6) + 3.5 * real(p.inner);
   return tile * real(ceil_div(panel_tiles(p, threads), gpu.multiprocessors));
 }
 
@@ -170,9 +186,9 @@ void shape_panel(const Problem& p, const Gpu& gpu, const Overrides& overrides, C
   // Past twice the expected steps, the staged kernel is faster.
   const int64_t wanted =
       std::min<int64_t>(std::llround(2 * panel_steps(p, gpu)) + 8, kMaxPanelCapacity);
-  const int64_t capacity =
-      std::clamp<int64_t>(affordable_panel_capacity(p, panel.phases), 0, wanted);
+  const int64_t capacity = std::clamp<int64_t>(affordable_panel_capacity(p, panel), 0, wanted);
   panel.capacity = setting(overrides, Setting::kCapacity, capacity, 0, kMaxPanelCapacity);
+  panel.lockstep = overrides.get(Setting::kLockstep, 0) != 0;
 }
 
 }  // namespace
@@ -187,14 +203,15 @@ bool has_32_bit_row_stride(const Problem& p) {
 }
 
 bool panel_pays(const Problem& p, const Gpu& gpu) {
-  const int64_t phases = panel_phases(p, gpu);
-  if (p.width * element_bytes(p.dtype) < kPanelBytes || phases > kMaxPanelPhases) return false;
+  if (p.width * element_bytes(p.dtype) < kPanelBytes) return false;
+  const std::optional<PanelShape> ring = panel_phases_for(p, gpu);
+  if (!ring) return false;
   if (!has_vector_rows(p.b, p.width, p.dtype) && !repack_pays(p)) return false;
-  if (real(affordable_panel_capacity(p, static_cast<int>(phases))) < 1.5 * panel_steps(p, gpu)) {
+  if (real(affordable_panel_capacity(p, *ring)) < 1.5 * panel_steps(p, gpu)) {
     return false;
   }
   const double staged = 20'000 + staged_clocks(p, gpu) * real(p.shares_a() ? p.batch : 1);
-  const double packing = 18'000 + 6 * real(p.nnz) / gpu.multiprocessors;
+  const double packing = 10'000 + (6 * real(p.nnz) + 250 * real(p.rows)) / gpu.multiprocessors;
   // The margin covers rows less even than random ones.
   return 1.12 * (packing + packed_panel_clocks(p, gpu)) < staged;
 }
@@ -213,12 +230,8 @@ double packed_panel_clocks(const Problem& p, const Gpu& gpu) {
 }
 
 std::optional<PanelShape> panel_phases_for(const Problem& p, const Gpu& gpu) {
-  const int64_t phases = panel_phases(p, gpu);
-  if (phases > kMaxPanelPhases) return std::nullopt;
-  PanelShape shape;
-  shape.phases = static_cast<int>(phases);
-  shape.phase_rows = static_cast<int>(ceil_div(std::max<int64_t>(p.inner, 1), phases));
-  return shape;
+  const PanelShape shape = panel_ring(p, gpu);
+  return shape.phases <= kMaxPanelPhases ? std::optional(shape) : std::nullopt;
 }
 
 Choice prepacked_panel(const Problem& p, const Gpu& gpu, const PanelShape& layout) {

@@ -1,0 +1,99 @@
+// Products by four warps together on the tensor cores of sm_90a, which run in the background:
+// sums += a * b, for 64 rows of `a` in registers and a `b` in shared memory.
+#pragma once
+
+#include "kernels/common/numeric.cuh"
+
+namespace spmm {
+
+// A swizzled `b` with lines of 64 or 128 bytes. If the lines do not run along k, `next_bytes` is
+// the distance to those that continue them.
+__device__ inline uint64_t matrix_descriptor(uint32_t base, int offset, int line_bytes,
+                                             int next_bytes) {
+  const uint32_t low = (base >> 4 & 0x3fff) + ((offset >> 4) + (next_bytes >> 4 << 16));
+  const uint32_t high = 8 * line_bytes >> 4 | (line_bytes == 128 ? 1u : 2u) << 30;
+  return uint64_t{high} << 32 | low;
+}
+
+#define SPMM_FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define SPMM_SIXTEEN(i) SPMM_FOUR(i), SPMM_FOUR(i + 4), SPMM_FOUR(i + 8), SPMM_FOUR(i + 12)
+#define SPMM_INPUTS \
+  "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(kAdds ? 1 : 0), "n"(kAlongK ? 0 : 1)
+#define SPMM_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define SPMM_32 \
+  SPMM_16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define SPMM_64                                                                      \
+  SPMM_32                                                                            \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define SPMM_WGMMA(kind, end32, end64, end128)                                           \
+  if constexpr (kColumns == 32) {                                                        \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n32" kind "{" SPMM_16                  \
+                 "}, {%16, %17, %18, %19}, %20, %21, 1, 1" end32                         \
+                 : SPMM_SIXTEEN(0)                                                       \
+                 : SPMM_INPUTS);                                                         \
+  } else if constexpr (kColumns == 64) {                                                 \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64" kind "{" SPMM_32                  \
+                 "}, {%32, %33, %34, %35}, %36, %37, 1, 1" end64                         \
+                 : SPMM_SIXTEEN(0), SPMM_SIXTEEN(16)                                     \
+                 : SPMM_INPUTS);                                                         \
+  } else {                                                                               \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128" kind "{" SPMM_64                 \
+                 "}, {%64, %65, %66, %67}, %68, %69, 1, 1" end128                        \
+                 : SPMM_SIXTEEN(0), SPMM_SIXTEEN(16), SPMM_SIXTEEN(32), SPMM_SIXTEEN(48) \
+                 : SPMM_INPUTS);                                                         \
+  }
+
+// Over 16 halves, or 8 floats taken as TF32. Each warp's `a`, and each eight columns of its sums,
+// are laid out as for `mma`. Without kAdds the sums are replaced.
+template <typename T, bool kAlongK, bool kAdds = true, int kSums>
+__device__ inline void wgmma(float (&sums)[kSums], uint4 a, uint64_t b) {
+  constexpr int kColumns = 2 * kSums;
+  static_assert((kColumns == 32 || kColumns == 64 || kColumns == 128) &&
+                (kAlongK || sizeof(T) == 2));
+  if constexpr (std::is_same_v<T, __half>) {
+    SPMM_WGMMA("k16.f32.f16.f16 ", ", %22;", ", %38;", ", %70;")
+  } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    SPMM_WGMMA("k16.f32.bf16.bf16 ", ", %22;", ", %38;", ", %70;")
+  } else {
+    SPMM_WGMMA("k8.f32.tf32.tf32 ", ";", ";", ";")
+  }
+}
+
+#undef SPMM_WGMMA
+#undef SPMM_64
+#undef SPMM_32
+#undef SPMM_16
+#undef SPMM_INPUTS
+#undef SPMM_SIXTEEN
+#undef SPMM_FOUR
+
+// Keeps the compiler from moving other uses of the sums in among the products.
+template <int N>
+__device__ inline void hold(float (&sums)[N]) {
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+template <int N>
+__device__ inline void begin_products(float (&sums)[N]) {
+  hold(sums);
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+__device__ inline void commit_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int N>
+__device__ inline void await_products(float (&sums)[N]) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+  hold(sums);
+}
+
+// Between a thread's plain stores to shared memory and the barrier that hands them to `wgmma`.
+__device__ inline void publish_to_products() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+}  // namespace spmm

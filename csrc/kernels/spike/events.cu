@@ -1,0 +1,85 @@
+// The event kernel: a thread block for each row of spikes and slab of columns; see gather.cuh.
+//
+// Every block searches its row itself, so one launch does it all. Rows vary fastest, and so share
+// a slab's weights in L2. Bound by latency for a few events, and then by reading the weights.
+#include "kernels/common/activation.cuh"
+#include "kernels/common/launch.cuh"
+#include "kernels/spike/gather.cuh"
+#include "kernels/spike/kernels.h"
+
+namespace spmm::spike {
+namespace {
+
+// Of a chunk; zeros past its end.
+template <typename Spike, typename T>
+__device__ void load_spikes(const Problem& p, int64_t row, int first, T (&values)[kPerThread]) {
+  first += threadIdx.x;
+  const Spike* source = static_cast<const Spike*>(p.spikes.data) + row * p.spikes.row_stride +
+                        first * p.spikes.col_stride;
+  Spike loaded[kPerThread] = {};
+#pragma unroll
+  for (int i = 0; i < kPerThread; ++i, source += kThreads * p.spikes.col_stride) {
+    if (i * kThreads < p.inner - first) loaded[i] = *source;
+  }
+#pragma unroll
+  for (int i = 0; i < kPerThread; ++i) {
+    if constexpr (sizeof(Spike) == 1) {
+      values[i] = narrow<T>(loaded[i]);
+    } else {
+      values[i] = loaded[i];
+    }
+  }
+}
+
+template <typename T, int N>
+__global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
+    events_kernel(const __grid_constant__ Problem p, int slab) {
+  __shared__ EventList list;
+  __shared__ T values[kChunk];
+  __shared__ typename SlabSum<T, N>::Exchange exchange;
+  await_previous_kernel();
+  admit_next_kernel();
+
+  const int64_t row = blockIdx.x;
+  for (int64_t column = int64_t{blockIdx.y} * slab; column < p.width; column += gridDim.y * slab) {
+    const int64_t own = column + threadIdx.x;
+    const bool stores = threadIdx.x < slab && own < p.width;
+    T bias{};
+    if (stores && p.bias.data != nullptr)
+      bias = static_cast<const T*>(p.bias.data)[own * p.bias.col_stride];
+    SlabSum<T, N> sum(p.weight, column, slab, p.width);
+    for (int first = 0; first < p.inner; first += kChunk) {
+      T found[kPerThread];
+      p.spikes_are_bytes ? load_spikes<uint8_t>(p, row, first, found)
+                         : load_spikes<T>(p, row, first, found);
+      int count = 0;
+#pragma unroll
+      for (const T value : found) count += widen(value) != 0;
+      auto [place, events] = list.make_room(count);
+#pragma unroll
+      for (int i = 0; i < kPerThread; ++i) {
+        if (widen(found[i]) == 0) continue;
+        list.inputs[place] = i * kThreads + threadIdx.x;
+        values[place++] = found[i];
+      }
+      __syncthreads();
+      sum.add(list, events, first, [&](int event) { return widen(values[event]); });
+    }
+    const Pack<Accumulator<T>, 1> total{sum.finish(exchange) + widen(bias)};
+    if (stores)
+      static_cast<T*>(p.out)[row * p.width + own] = narrow<T>(activated(p.activation, total).at[0]);
+    __syncthreads();
+  }
+}
+
+}  // namespace
+
+void run_events(const Problem& p, const Gpu& gpu, cudaStream_t stream) {
+  dispatch_columns(p.dtype, p.weight, p.width, [&]<typename T>(Type<T>, auto columns) {
+    const int slab = slab_columns(p.batch, p.width, columns.value, gpu);
+    const dim3 grid(p.batch, std::min(ceil_div(p.width, slab), kMaxGridYZ));
+    launch("the event kernel", events_kernel<T, columns.value>, {grid, kThreads}, stream, p, slab);
+  });
+}
+
+}  // namespace spmm::spike

@@ -1,0 +1,124 @@
+// What the event-driven kernels share. A thread block lists the inputs that fired, 4096 at a time,
+// and sums their rows of the weights over a slab of up to 256 columns. Teams of lanes lie across
+// the slab, and take the events in turn; their totals are added in a fixed order.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/common/reduction.cuh"
+
+namespace spmm::spike {
+
+constexpr int kThreads = 256;
+constexpr int kWarps = kThreads / kWarp;
+constexpr int kPerThread = 16;  // inputs
+constexpr int kChunk = kThreads * kPerThread;
+
+// The widest slab that still gives most multiprocessors two blocks, but at least 32 columns.
+inline int slab_columns(int64_t batch, int64_t width, int vector, const Gpu& gpu) {
+  int slab = std::max(kWarp, 8 * vector);
+  while (slab < kThreads && slab < width &&
+         2 * batch * ceil_div(width, 2 * slab) >= 3 * gpu.multiprocessors) {
+    slab *= 2;
+  }
+  return slab;
+}
+
+struct EventList {
+  uint16_t inputs[kChunk];  // within the chunk
+  int counts[kWarps];
+
+  struct Places {
+    int own;  // of this thread's first event
+    int total;
+  };
+
+  // The whole block calls this. The list may then be written; a barrier must follow that.
+  __device__ Places make_room(int count) {
+    const int lane = threadIdx.x % kWarp;
+    int through = count;
+#pragma unroll
+    for (int distance = 1; distance < kWarp; distance *= 2) {
+      const int below = __shfl_up_sync(kAllLanes, through, distance);
+      if (lane >= distance) through += below;
+    }
+    if (lane == kWarp - 1) counts[threadIdx.x / kWarp] = through;
+    __syncthreads();  // also ends the reading of the last list
+    Places places{through - count, 0};
+#pragma unroll
+    for (int warp = 0; warp < kWarps; ++warp) {
+      if (warp < threadIdx.x / kWarp) places.own += counts[warp];
+      places.total += counts[warp];
+    }
+    return places;
+  }
+};
+
+// A thread's N columns, over its team's share of the events.
+template <typename T, int N>
+class SlabSum {
+ public:
+  using Scalar = Accumulator<T>;
+  using Exchange = Pack<Scalar, N>[kThreads];
+
+  __device__ SlabSum(const Dense& weight, int first_column, int slab, int width)
+      : across_(slab / N), row_stride_(weight.row_stride) {
+    // Lanes past the last column read the slab's first; their totals are never stored.
+    const int column = first_column + (threadIdx.x & (across_ - 1)) * N;
+    first_ = static_cast<const T*>(weight.data) +
+             (column < width ? column : first_column) * weight.col_stride;
+  }
+
+  // `value(i)` is that of the list's i-th event.
+  template <typename Value>
+  __device__ void add(const EventList& list, int events, int first_input, Value&& value) {
+    constexpr int kInFlight = 8;
+    const int teams = kThreads / across_;
+    const T* chunk = first_ + first_input * row_stride_;
+#pragma unroll 1
+    for (int first = threadIdx.x / across_; first < events; first += kInFlight * teams) {
+      Pack<T, N> rows[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const int event = first + i * teams;
+        if (event < events)
+          rows[i] = load_once<Pack<T, N>>(chunk + list.inputs[event] * row_stride_);
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i * teams < events) total_.accumulate(value(first + i * teams), rows[i]);
+      }
+    }
+  }
+
+  // The whole block calls this, and thread i gets the total of the slab's column i. A barrier must
+  // come before `exchange` is written again.
+  __device__ Scalar finish(Exchange& exchange) {
+    total_.combine_team(across_, kWarp);
+    exchange[threadIdx.x] = total_.values;
+    __syncthreads();
+    Scalar sum = 0;
+    if (threadIdx.x >= across_ * N) return sum;
+    for (int holder = threadIdx.x / N; holder < kThreads; holder += max(across_, kWarp)) {
+      sum += exchange[holder].at[threadIdx.x % N];
+    }
+    return sum;
+  }
+
+ private:
+  int across_;
+  int64_t row_stride_;
+  const T* first_;
+  Total<T, N, Sum> total_ = Total<T, N, Sum>::zero();
+};
+
+// Calls `body` with the Type of the element and a constant for the columns that a lane reads.
+template <typename Body>
+void dispatch_columns(DType dtype, const Dense& weight, int64_t width, Body&& body) {
+  dispatch_dtype(dtype, [&]<typename T>(Type<T> type) {
+    if (!has_vector_rows(weight, width, dtype)) return body(type, std::integral_constant<int, 1>{});
+    body(type, std::integral_constant<int, kVector<T>>{});
+  });
+}
+
+}  // namespace spmm::spike

@@ -1,0 +1,81 @@
+// All steps of independent neurons: a thread keeps a vector of membranes in registers, and loads
+// several steps ahead. Bound by device memory, or for few neurons by its latency.
+#include "kernels/common/launch.cuh"
+#include "kernels/common/numeric.cuh"
+#include "kernels/spike/kernels.h"
+
+namespace spmm::spike {
+namespace {
+
+constexpr int kThreads = 128;
+
+template <typename T, int N>
+__global__ void __launch_bounds__(kThreads)
+    lif_kernel(const __grid_constant__ Sequence s, const Rule<Accumulator<T>> rule) {
+  using Scalar = Accumulator<T>;
+  constexpr int kInFlight = N == 1 ? 16 : 4;
+  await_previous_kernel();
+  admit_next_kernel();
+  const int64_t neurons = s.batch * s.width;
+  const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * N;
+  if (first >= neurons) return;
+
+  Scalar v[N], beta[N], threshold[N], bias[N];
+  unsigned counts[N] = {};
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    v[i] = s.first_membranes ? static_cast<const Scalar*>(s.first_membranes)[first + i]
+                             : rule.resting();
+    beta[i] = s.beta.at<Scalar>(first + i);
+    threshold[i] = s.threshold.at<Scalar>(first + i);
+    bias[i] = s.bias.at<Scalar>(first + i);
+  }
+  const T* x = static_cast<const T*>(s.x.data) + first / s.width * s.x.row_stride +
+               first % s.width * s.x.col_stride;
+  T* target = static_cast<T*>(s.spikes) + first;
+
+#pragma unroll 1
+  for (int left = s.steps; left > 0; left -= kInFlight) {
+    Pack<T, N> inputs[kInFlight];
+#pragma unroll
+    for (int t = 0; t < kInFlight; ++t, x += s.x.batch_stride) {
+      if (t < left) inputs[t] = load_streaming<Pack<T, N>>(x);
+    }
+#pragma unroll
+    for (int t = 0; t < kInFlight; ++t, target += neurons) {
+      if (t >= left) break;
+      Pack<T, N> spikes;
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const bool fired = rule.step(v[i], widen(inputs[t].at[i]) + bias[i], beta[i], threshold[i]);
+        spikes.at[i] = fired ? narrow<T>(1) : narrow<T>(0);
+        counts[i] += fired;
+      }
+      if (s.spikes != nullptr) store_streaming(target, spikes);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    static_cast<Scalar*>(s.membranes)[first + i] = v[i];
+    if (s.counts != nullptr) static_cast<Scalar*>(s.counts)[first + i] = counts[i];
+  }
+}
+
+template <typename T, int N>
+void start(const Sequence& s, cudaStream_t stream) {
+  const dim3 grid(ceil_div(s.batch * s.width, int64_t{kThreads} * N));
+  launch("the lif kernel", lif_kernel<T, N>, {grid, kThreads}, stream, s,
+         s.rule.as<Accumulator<T>>());
+}
+
+}  // namespace
+
+void run_lif(const Sequence& s, const Gpu& gpu, cudaStream_t stream) {
+  dispatch_dtype(s.dtype, [&]<typename T>(Type<T>) {
+    constexpr int N = sizeof(T) == 8 ? 2 : 4;
+    const bool has_enough = s.batch * s.width >= int64_t{gpu.multiprocessors} * 1024;
+    (has_enough && has_vector_rows(s.x, s.width, s.dtype) ? start<T, N> : start<T, 1>)(s, stream);
+  });
+}
+
+}  // namespace spmm::spike

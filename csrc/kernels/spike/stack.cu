@@ -1,0 +1,145 @@
+// Makes the bfloat16 operands of a float32 product of spikes; choice.h has their layout. Both
+// kernels are bound by device memory.
+#include <algorithm>
+
+#include "kernels/common/launch.cuh"
+#include "kernels/common/reduction.cuh"
+#include "kernels/spike/kernels.h"
+#include "kernels/tile/problem.h"
+
+namespace spmm::spike {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr uint16_t kOne = 0x3f80;
+
+// Each is cut off, so none overflows. They go smallest first, as tensor cores cut off where they
+// add.
+__device__ void store_terms(float x, uint16_t* target, int64_t apart) {
+#pragma unroll
+  for (int term = 2; term >= 0; --term) {
+    const uint32_t bits = x != x ? 0x7fff0000u : __float_as_uint(x) & 0xffff0000u;
+    target[term * apart] = bits >> 16;
+    x = isfinite(x) ? x - __uint_as_float(bits) : 0;
+  }
+}
+
+// A thread for each element of the weights, of the bias and of their padding.
+__global__ void __launch_bounds__(kThreads)
+    stack_weights_kernel(const __grid_constant__ Problem p, uint16_t* terms, int64_t stride) {
+  await_previous_kernel();
+  const int64_t padded = round_up(p.inner, 8);
+  const int64_t k = blockIdx.x;
+  const auto at = [](const Dense& matrix, int64_t row, int64_t column) {
+    return static_cast<const float*>(
+        matrix.data)[row * matrix.row_stride + column * matrix.col_stride];
+  };
+  for (int64_t n = blockIdx.y * kThreads + threadIdx.x; n < p.width; n += gridDim.y * kThreads) {
+    if (k < padded) {
+      store_terms(k < p.inner ? at(p.weight, k, n) : 0, terms + k * stride + n, padded * stride);
+      continue;
+    }
+    uint16_t* tail = terms + 3 * padded * stride + n;
+    store_terms(p.bias.data != nullptr ? at(p.bias, 0, n) : 0, tail, stride);
+    for (int row = 3; row < 8; ++row) tail[row * stride] = 0;
+  }
+}
+
+template <typename Spike>
+__device__ Pack<float, 8> load_eight(const Problem& p, int64_t row, int k) {
+  const Spike* source = static_cast<const Spike*>(p.spikes.data) + row * p.spikes.row_stride +
+                        k * p.spikes.col_stride;
+  Pack<Spike, 8> loaded{};
+  if (p.spikes.col_stride == 1 && k + 8 <= p.inner &&
+      reinterpret_cast<uintptr_t>(source) % alignof(Pack<Spike, 8>) == 0) {
+    loaded = *reinterpret_cast<const Pack<Spike, 8>*>(source);
+  } else {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (k + i < p.inner) loaded.at[i] = source[i * p.spikes.col_stride];
+    }
+  }
+  Pack<float, 8> floats;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) floats.at[i] = loaded.at[i];
+  return floats;
+}
+
+// A warp takes 16 rows by 64 inputs, a lane eight inputs of four rows; a block covers 128 rows. It
+// so finds half of each of two live words.
+template <typename Spike>
+__global__ void __launch_bounds__(kThreads)
+    stack_spikes_kernel(const __grid_constant__ Problem p, uint16_t* stacked, uint16_t* live) {
+  constexpr int kPasses = 4;
+  __shared__ uint32_t found[kThreads / kWarp][2];
+  await_previous_kernel();
+  admit_next_kernel();
+  const int lane = threadIdx.x % kWarp;
+  const int warp = threadIdx.x / kWarp;
+  const int64_t padded = round_up(p.inner, 8);
+  const int steps = (p.inner + tile::kBlock - 1) / tile::kBlock;
+  const int across = (steps + 1) / 2;
+  const int half = blockIdx.x / across;  // of a group
+  const int k = blockIdx.x % across * 64 + lane % 8 * 8;
+  const int first_row = half * 128 + warp * tile::kQuarter + lane / 8;
+
+  uint4 packed[kPasses] = {};
+  bool is_exact = true;
+#pragma unroll
+  for (int pass = 0; pass < kPasses; ++pass) {
+    if (first_row + 4 * pass >= p.batch || k >= p.inner) continue;
+    const Pack<float, 8> floats = load_eight<Spike>(p, first_row + 4 * pass, k);
+    Pack<uint16_t, 8> tops;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      tops.at[i] = __float_as_uint(floats.at[i]) >> 16;
+      is_exact &= __float_as_uint(floats.at[i]) << 16 == 0 && isfinite(floats.at[i]);
+    }
+    packed[pass] = same_bits<uint4>(tops);
+  }
+  // The eight lanes that share a quarter.
+  const bool is_live = __ballot_sync(kAllLanes, !is_exact) & 0x03030303u << (lane & 6);
+#pragma unroll
+  for (int pass = 0; pass < kPasses; ++pass) {
+    if (first_row + 4 * pass >= p.batch || k >= padded) continue;
+    uint16_t* row = stacked + (first_row + 4 * pass) * (3 * padded + 8);
+#pragma unroll
+    for (int term = 0; term < 3; ++term) {
+      *reinterpret_cast<uint4*>(row + term * padded + k) = is_live ? uint4{} : packed[pass];
+    }
+    if (k == 0) *reinterpret_cast<uint4*>(row + 3 * padded) = {kOne << 16 | kOne, kOne, 0, 0};
+  }
+
+  if constexpr (sizeof(Spike) > 1) {
+#pragma unroll
+    for (int step = 0; step < 2; ++step) {
+      const bool counts = is_live && lane % 8 / 4 == step;
+      const uint32_t bits = warp_or(counts ? tile::live_bit(k, first_row % 128) : 0);
+      if (lane == 0) found[warp][step] = bits;
+    }
+    __syncthreads();
+    const int step = blockIdx.x % across * 2 + threadIdx.x;
+    if (threadIdx.x >= 2 || step >= steps) return;
+    uint32_t bits = 0;
+    for (const auto& of_warp : found) bits |= of_warp[threadIdx.x];
+    live[(int64_t{half / 2} * steps + step) * 2 + half % 2] = bits;
+  }
+}
+
+}  // namespace
+
+void stack_weights(const Problem& p, void* terms, int64_t stride, cudaStream_t stream) {
+  const dim3 grid(round_up(p.inner, 8) + 1, std::min(ceil_div(p.width, 4 * kThreads), kMaxGridYZ));
+  launch("splitting the weights", stack_weights_kernel, {grid, kThreads}, stream, p,
+         static_cast<uint16_t*>(terms), stride);
+}
+
+void stack_spikes(const Problem& p, void* stacked, uint32_t* live, cudaStream_t stream) {
+  const dim3 grid(2 * ceil_div(p.batch, tile::kGroupColumns) * ceil_div(p.inner, 64));
+  launch("converting the spikes",
+         p.spikes_are_bytes ? stack_spikes_kernel<uint8_t> : stack_spikes_kernel<float>,
+         {grid, kThreads}, stream, p, static_cast<uint16_t*>(stacked),
+         reinterpret_cast<uint16_t*>(live));
+}
+
+}  // namespace spmm::spike

@@ -1,0 +1,78 @@
+// Which kernel runs a dense or tile-sparse product, and in what shape. Pure host code.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "kernels/tile/problem.h"
+
+namespace spmm::tile {
+
+// What a caller can ask for. kCpAsync is the pipelined kernel as Ampere and Ada run it, and kFma
+// the one without tensor cores.
+enum class Kernel : uint8_t { kBasic, kPipelined, kCpAsync, kFma };
+
+constexpr std::array<std::string_view, 4> kKernelNames{"basic", "pipelined", "cp_async", "fma"};
+
+// kSplit is float32 as three bfloat16 terms; kTensor takes float32 as TF32.
+enum class Math : uint8_t { kTensor, kSplit, kFma };
+
+// Generations of code, by the instructions that it has. Hopper means built for sm_90a.
+constexpr int kTuring = 75;
+constexpr int kAmpere = 80;
+constexpr int kHopper = 90;
+
+constexpr int kLockstepRows = 64;
+constexpr int kMaxLockstepStages = 3;
+
+SPMM_HOST_DEVICE constexpr int lockstep_stage_bytes(int element_bytes) {
+  return (kLockstepRows + kGroupColumns) * kBlock * element_bytes;
+}
+
+// Whether the streamed kernel's threads rewrite w on its way in: to split it, or because the tensor
+// cores read floats only along k.
+SPMM_HOST_DEVICE constexpr bool converts_slabs(int element_bytes, Math math, bool w_along_k) {
+  return math == Math::kSplit || (element_bytes == 4 && !w_along_k);
+}
+
+constexpr int most_streamed_rows(bool converts) { return converts ? 64 : 128; }
+
+struct Choice {
+  Kernel kernel = Kernel::kBasic;
+  const char* reason = "";
+  Math math = Math::kFma;
+  bool streamed = false;       // streamed.cu runs it, and else lockstep.cu
+  int rows = kLockstepRows;    // of a thread block's tile
+  int stages = 1;              // lockstep
+  bool expects_dense = false;  // streamed: fewer stages, each with room for every strip
+  bool pairs = false;          // streamed: two thread blocks share the copies of `a`
+  bool repack = false;         // streamed: `a` is first copied into aligned lines
+
+  std::string_view name() const { return kKernelNames.at(static_cast<size_t>(kernel)); }
+  std::string describe(const Problem& problem) const;
+};
+
+// What to use instead of the rule's own choice: `kernel=`, and settings for tests and tuning.
+struct Overrides {
+  std::optional<Kernel> kernel;
+  std::optional<bool> small_tiles;
+  std::optional<bool> pairs;
+};
+
+// Why the whole product is left to cuBLAS, or null if a kernel of ours runs it.
+const char* why_cublas(const Problem& problem, bool is_gemm, const Gpu& gpu, int generation);
+
+// Throws std::invalid_argument where the overrides ask for what cannot run.
+Choice choose(const Problem& problem, const Gpu& gpu, int generation,
+              const Overrides& overrides = {});
+
+// In microseconds at Hopper's speeds, without a scan, where that share of the blocks is live at
+// random.
+double expected_time(const Problem& problem, const Gpu& gpu, int generation, double live);
+
+// The pass that follows Math::kSplit.
+Choice redo_choice(const Problem& problem, const Gpu& gpu);
+
+}  // namespace spmm::tile

@@ -1,0 +1,39 @@
+// The launchers that `run` composes. Each takes a result of at least one element.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/tile/choice.h"
+
+namespace spmm::tile {
+
+// The result and the input as lines: rows, or columns if those are closer together.
+struct Result {
+  int lines;
+  int length;
+  int64_t line_stride;
+  int64_t element_stride;
+  int64_t input_line_stride;
+  int64_t input_element_stride;
+  bool aligned;   // lines take aligned vectors
+  bool is_plain;  // sums are stored just as they are
+};
+
+// A problem, and what the kernels would each derive from it.
+struct Job {
+  Problem p;
+  Operand w;
+  Operand a;
+  Result result;
+  bool stores_columns;
+
+  // With Math::kSplit, a mark for each block of the result that it could not compute. A second
+  // pass, by FMA, stores only those.
+  uint8_t* redo = nullptr;
+  bool is_redo = false;
+};
+
+void launch_lockstep(const Job&, const Choice&, const Gpu&, cudaStream_t);
+void launch_streamed(const Job&, const Choice&, const Gpu&, cudaStream_t);
+
+}  // namespace spmm::tile

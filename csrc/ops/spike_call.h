@@ -1,0 +1,43 @@
+// The checks of a product of spikes.
+#pragma once
+
+#include "kernels/spike/choice.h"
+#include "ops/spike_ops.h"
+#include "ops/tile_call.h"
+
+namespace spmm::ops {
+
+// Raise it with any change to what `_spike_terms` makes; torch_spmm/nn/_spike.py has it too. A
+// program exported with another number then splits the weights itself.
+constexpr int64_t kTermsLayout = 1;
+
+void check_spike_dtype(const Tensor& spikes);
+
+class SpikeCall {
+ public:
+  SpikeCall(const Tensor& spikes, const Tensor& weight, const std::optional<Tensor>& bias,
+            std::string_view activation);
+
+  // Without `out`.
+  const spike::Problem& problem() const { return problem_; }
+
+  // As a linear layer's, with the spikes in the weights' dtype.
+  MatrixProduct product() const;
+
+  // A matrix of bytes or of the weights' dtype.
+  const Tensor& rows() const { return rows_; }
+
+ private:
+  const Tensor& weight_;
+  const std::optional<Tensor>& bias_;
+  std::string_view activation_;
+  Tensor rows_;
+  spike::Problem problem_;
+};
+
+spike::Kernel parse_spike_kernel(std::string_view name);
+
+// Of a contiguous result, with the weights' dtype.
+Tensor spike_result(const Tensor& spikes, const Tensor& weight);
+
+}  // namespace spmm::ops

@@ -1,0 +1,26 @@
+// The operators for spiking networks, on plain tensors.
+#pragma once
+
+#include "ops/operator.h"
+
+namespace spmm::ops {
+
+using SpikeMm =
+    Operator<"spmm::_spike_mm", "spmm::spike_mm",
+             Tensor(const Tensor& spikes, const Tensor& weight, const std::optional<Tensor>& bias,
+                    const std::optional<Tensor>& terms, int64_t layout, std::string_view activation,
+                    KernelName path)>;
+
+using Neurons =
+    Operator<"spmm::_lif", "spmm::lif",
+             std::vector<Tensor>(const Tensor& x, at::TensorList weight, const Tensor& beta,
+                                 const Tensor& threshold, at::TensorList state,
+                                 const std::optional<Tensor>& bias, double alpha, double offset,
+                                 double v_reset, std::string_view reset, std::string_view timing,
+                                 bool inclusive, bool counts)>;
+
+constexpr const char* kSpikeMm = SpikeMm::kShownName;
+constexpr const char* kLif = Neurons::kShownName;
+constexpr const char* kRecurrentLif = "spmm::recurrent_lif";
+
+}  // namespace spmm::ops

@@ -1,0 +1,80 @@
+"""Chooses each layer's path by timing it."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from . import _timing
+from .nn._dense_weight import DenseWeightLayer
+
+_MOST_INPUTS = 4  # kept for a layer that is called many times, as in a loop over time
+_DENSE_MARGIN = 0.97  # a close call goes to the dense product, whose time no input changes
+
+
+def _inputs(
+    model: torch.nn.Module, sample: Sequence[object], options: dict[str, object]
+) -> dict[DenseWeightLayer, list[Tensor]]:
+    """For each layer that the sample reaches, a few inputs spread over its calls."""
+    seen: dict[DenseWeightLayer, list[Tensor]] = {}
+    calls: dict[DenseWeightLayer, int] = {}
+
+    def record(layer: DenseWeightLayer, args: tuple[Tensor, ...], named: dict[str, Tensor]) -> None:
+        count = calls[layer] = calls.get(layer, 0) + 1
+        spacing = 1 << max(count.bit_length() - _MOST_INPUTS.bit_length() + 1, 0)
+        if count % spacing == 0:
+            x = (*args, *named.values())[0]
+            seen[layer] = [*seen.get(layer, [])[1 - _MOST_INPUTS :], x.clone()]
+
+    layers = [each for each in model.modules() if isinstance(each, DenseWeightLayer)]
+    hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in layers]
+    modes = {module: module.training for module in model.modules()}
+    try:
+        model.eval()(*sample, **options)
+    finally:
+        for hook in hooks:
+            hook.remove()
+        for module, training in modes.items():
+            module.training = training
+    return seen
+
+
+def _fastest(layer: DenseWeightLayer, inputs: Sequence[Tensor]) -> str:
+    """Times copies, so that the weights leave the cache as they do in a whole model."""
+    on_gpu = layer.weight.is_cuda
+    count = _timing.copies_needed(layer.weight.nbytes + inputs[0].nbytes) if on_gpu else 1
+    twins = [copy.deepcopy(layer) for _ in range(count)]
+    turns = range(max(count, len(inputs)))
+    calls = [partial(twins[i % count].forward, inputs[i % len(inputs)].clone()) for i in turns]
+    times = {}
+    for path in (each for each in layer.paths if each != "auto"):
+        for twin in twins:
+            twin.path = path
+        if on_gpu:
+            with torch.cuda.device(layer.weight.device):
+                times[path] = _timing.graph_time(calls, replays=5)
+        else:
+            times[path] = _timing.wall_time(calls, cuda=False, rounds=3)
+    times["dense"] *= _DENSE_MARGIN
+    return min(times, key=times.__getitem__)
+
+
+def calibrate(model: torch.nn.Module, *sample: object, **options: object) -> dict[str, str]:
+    """Runs ``model(*sample, **options)`` once, and gives each layer its fastest path for that.
+
+    It covers the layers that have a ``path``. Returns the chosen paths by the layers' names; a
+    layer that the sample does not reach keeps its path, and is left out. Neurons that keep
+    their own state need a reset afterwards, as after any other call.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"torch_spmm.calibrate: expected a module, but got {type(model).__name__}")
+    with torch.no_grad():
+        inputs = _inputs(model, sample, options)
+        chosen = {
+            layer: _fastest(layer, each) for layer, each in inputs.items() if each[-1].numel() > 0
+        }
+    for layer, path in chosen.items():
+        layer.path = path
+    return {name: chosen[each] for name, each in model.named_modules() if each in chosen}

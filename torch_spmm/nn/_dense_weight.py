@@ -1,0 +1,80 @@
+"""What the layers with dense weights and sparse inputs share."""
+
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor
+
+from .. import _checkpoint
+from .._layouts import check_tensor
+from .._packing import DTYPES
+from .._prepared import setting_up
+from ._layer import checked_activation, checked_bias, parameters_of
+from ._plain import FORMAT, PlainLayer
+
+_Layer = TypeVar("_Layer", bound="DenseWeightLayer")
+
+
+class DenseWeightLayer(PlainLayer):
+    """A linear layer that can take one of several paths; the first is the default."""
+
+    paths: ClassVar[tuple[str, ...]]
+    weight: Tensor
+    bias: Tensor | None
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None = None, *, activation: str | None = None
+    ) -> None:
+        super().__init__()
+        name = type(self).__name__
+        check_tensor(name, "weight", weight)
+        if weight.dim() != 2 or weight.dtype not in DTYPES or weight.layout != torch.strided:
+            raise RuntimeError(
+                f"{name}: expected weight to be a dense matrix of float64, float32, float16 or "
+                f"bfloat16, but got {weight.layout} {_checkpoint.describe(weight)}"
+            )
+        self.out_features, self.in_features = weight.shape
+        self.activation = checked_activation(name, activation)
+        self._path = self.paths[0]
+        with setting_up():
+            self.register_buffer("weight", self._arranged("weight", weight.detach()))
+        self.register_buffer("bias", checked_bias(name, bias, weight, self.out_features))
+        self.refresh()
+
+    @classmethod
+    def from_dense(
+        cls: type[_Layer], linear: torch.nn.Linear, *, activation: str | None = None
+    ) -> _Layer:
+        """A copy of ``linear``, after any ``torch.nn.utils.prune`` masks."""
+        layer = cls(*parameters_of(cls.__name__, linear), activation=activation)
+        return layer.train(linear.training)
+
+    @property
+    def path(self) -> str:
+        """One of ``paths``. :func:`torch_spmm.calibrate` sets it, and so can you."""
+        return self._path
+
+    @path.setter
+    def path(self, name: str) -> None:
+        if name not in self.paths:
+            raise ValueError(
+                f"{type(self).__name__}: expected path in {self.paths}, but got {name!r}"
+            )
+        self._path = name
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.in_features}, out_features={self.out_features}, "
+            f"bias={self.bias is not None}, activation={self.activation}, path={self.path}"
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        options = {"activation": self.activation, "path": self.path, "training": self.training}
+        return {"format": FORMAT, "weight": self.weight, "bias": self.bias, **options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _checkpoint.require_format("format", state["format"], FORMAT)
+        DenseWeightLayer.__init__(
+            self, state["weight"], state["bias"], activation=state["activation"]
+        )
+        self.path, self.training = state["path"], state["training"]

@@ -1,0 +1,25 @@
+"""A linear layer for inputs that are zero in whole tiles."""
+
+import torch
+from torch import Tensor
+
+from ._dense_weight import DenseWeightLayer
+
+
+class TileSparseLinear(DenseWeightLayer):
+    """``activation(x @ weight.T + bias)``, skipping the tiles of ``x`` that are all zero.
+
+    ``weight`` is ``[out_features, in_features]``, and is copied. A tile is a run of adjacent rows
+    of ``x`` (its leading dimensions, flattened) by a run of features. Where few tiles are zero the
+    path ``"dense"`` is faster, which :func:`torch_spmm.calibrate` finds out.
+    """
+
+    __module__ = "torch_spmm.nn"  # pickles name the public path
+
+    paths = ("pipelined", "basic", "dense")
+
+    def forward(self, input: Tensor) -> Tensor:
+        result: Tensor = torch.ops.spmm._tile_linear.default(
+            input, self.weight, self.bias, self.activation or "none", self._path
+        )
+        return result
