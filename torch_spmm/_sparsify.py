@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import torch
-from torch.nn.utils import prune
 
 from ._inspect import explain
 from .nn import SparseLinear
-from .nn._layer import current
+from .nn._layer import current, has_hooks
 
 _BATCHES = (1, 16, 256, 4096)
 
@@ -22,8 +21,7 @@ def _obstacle(linear: torch.nn.Linear, parents: Sequence[torch.nn.Module]) -> st
         return "its parent reads the weight without calling the layer"
     if type(linear) is not torch.nn.Linear or "forward" in vars(linear):
         return f"it is a {type(linear).__name__} that may do more than nn.Linear"
-    hooks = [*linear._forward_pre_hooks.values(), *linear._forward_hooks.values()]
-    if not all(isinstance(hook, prune.BasePruningMethod) for hook in hooks):
+    if has_hooks(linear):
         return "it has forward hooks"
     if linear.weight.is_meta or linear.weight.numel() == 0:
         return "it has no weights"

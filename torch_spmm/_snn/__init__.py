@@ -11,6 +11,7 @@ from typing import Protocol
 import torch
 from torch.nn import Module
 
+from ..nn._layer import has_hooks
 from . import synapses
 from .sequence import SpikingSequential, as_stage, takes_sequences
 
@@ -37,7 +38,7 @@ def _library_of(module: Module) -> _Library | None:
 
 
 def _obstacle(module: Module, parent: Module, library: _Library | None) -> str | None:
-    if "forward" in vars(module) or synapses.has_hooks(module):
+    if "forward" in vars(module) or has_hooks(module):
         return "it has forward hooks"
     return library.obstacle(module) if library else synapses.obstacle(module, parent)
 
@@ -48,7 +49,7 @@ def _unnested(model: Module) -> Module:
     for name, child in model._modules.items():
         if child is None:
             continue
-        if type(child) is torch.nn.Sequential and not synapses.has_hooks(child):
+        if type(child) is torch.nn.Sequential and not has_hooks(child):
             for inner, layer in _unnested(child)._modules.items():
                 flat.add_module(f"{name}_{inner}", layer)
         else:
@@ -105,7 +106,7 @@ def convert_snn(model: Module, *, report: _Report = print) -> Module:
         raise TypeError(
             f"torch_spmm.convert_snn: expected a module, but got {type(model).__name__}"
         )
-    if type(model) is not torch.nn.Sequential or synapses.has_hooks(model):
+    if type(model) is not torch.nn.Sequential or has_hooks(model):
         holder = torch.nn.ModuleDict({"model": model})  # so that the model itself can be replaced
         _convert(holder, report, may_fuse=False)
         return holder["model"]

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import Module
 
 from ..nn import LIF, RecurrentLIF
-from ..nn._layer import current
-from .synapses import has_hooks, is_stock
+from ..nn._layer import current, has_hooks
+from .synapses import is_stock
 
 
 def _rule(neuron: Any) -> dict[str, Any]:  # noqa: ANN401

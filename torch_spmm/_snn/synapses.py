@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.utils import prune
 
 from ..nn import SpikeLinear
 from ..nn._layer import current, parameters_of
@@ -41,11 +40,6 @@ class PointwiseConv(Module):
         places: tuple[Any, ...] = (..., *(slice(None, None, step) for step in self.stride))
         result: Tensor = self.linear(input[places].movedim(channels, -1))
         return result.movedim(-1, channels).contiguous()
-
-
-def has_hooks(module: Module) -> bool:
-    hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
-    return not all(isinstance(hook, prune.BasePruningMethod) for hook in hooks)
 
 
 def is_synapse(module: Module) -> bool:

@@ -24,6 +24,12 @@ def current(linear: torch.nn.Module, name: str) -> Tensor | None:
     return value
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Forward hooks other than pruning's, which a replacement would lose."""
+    hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+    return not all(isinstance(hook, prune.BasePruningMethod) for hook in hooks)
+
+
 def parameters_of(name: str, linear: torch.nn.Linear) -> tuple[Tensor, Tensor | None]:
     if not isinstance(linear, torch.nn.Linear):
         raise TypeError(
