@@ -29,7 +29,18 @@ TRIES = [
     ("block", "crow", 0, 1, "the first row pointer"),
     ("panel", "col", 5000, FAR, "a column index"),
     ("panel", "crow", ROWS, ROWS * PER_ROW - 1, "the last row pointer"),
+    ("spgemm_values", "col", 5000, FAR, "a column index"),
+    ("spgemm_values", "crow", 300, -FAR, "row pointers decrease"),
 ]
+
+
+def multiply(kernel, crow, col, values, b):
+    if kernel != "spgemm_values":
+        return torch.ops.spmm.csr_mm_arrays(crow, col, values, b, kernel=kernel)
+    steps = torch.arange(COLUMNS + 1, device="cuda")
+    identity = (steps, steps[:-1], b[:, 0], (COLUMNS, COLUMNS))
+    pattern = (steps[: ROWS + 1], steps[:ROWS])
+    return torch.ops.spmm.spgemm_values_arrays(crow, col, values, *identity, *pattern)
 
 
 def attempt(kernel, array, place, value, cause):
@@ -44,7 +55,7 @@ def attempt(kernel, array, place, value, cause):
     with tempfile.TemporaryFile("w+") as printed:
         os.dup2(printed.fileno(), 2)
         try:
-            torch.ops.spmm.csr_mm_arrays(*(x.cuda() for x in operands.values()), kernel=kernel)
+            multiply(kernel, *(x.cuda() for x in operands.values()))
             torch.cuda.synchronize()
         except RuntimeError as raised:
             error = str(raised)

@@ -96,7 +96,7 @@ def test_bad_indices_are_refused_before_conversion(device):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda a, x: torch_spmm.mm(a, a.t()), NotImplementedError, "one of a and b to be dense"),
+        (lambda a, x: torch_spmm.mm(a, a), RuntimeError, "matrices .M, K. and .K, N."),
         (lambda a, x: torch_spmm.mm(x, a), RuntimeError, r"shapes \(4, 2\) and \(3, 4\)"),
         (lambda a, x: torch_spmm.mm(a, x.numpy()), TypeError, "b to be a tensor, but got ndarray"),
         (

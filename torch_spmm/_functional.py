@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ._layouts import CsrArrays, check_tensor, csr_arrays, is_sparse
 from ._prepared import PreparedMatrix
+from ._sparse_product import sparse_addmm, sparse_mm
 
 Matrix = Tensor | PreparedMatrix
 
@@ -31,15 +32,11 @@ def is_dense(matrix: Matrix) -> TypeGuard[Tensor]:
 
 
 def sparse_first(caller: str, a: Tensor, b: Tensor) -> SparseTimesDense | None:
-    """Arranges `a @ b` for the operators, or gives None if both are dense."""
+    """Arranges a product with a dense side for the operators, or gives None if both are dense."""
     check_tensor(caller, "a", a)
     check_tensor(caller, "b", b)
     if not is_sparse(a) and not is_sparse(b):
         return None
-    if is_sparse(a) and is_sparse(b):
-        raise NotImplementedError(
-            f"{caller}: expected one of a and b to be dense, but got {a.layout} and {b.layout}"
-        )
     if a.dim() == 0 or b.dim() == 0 or a.shape[-1] != b.shape[-2 if b.dim() > 1 else 0]:
         raise RuntimeError(
             f"{caller}: expected b to have as many rows as a has columns, "
@@ -53,25 +50,34 @@ def sparse_first(caller: str, a: Tensor, b: Tensor) -> SparseTimesDense | None:
 
 
 def _is_csr_times_dense(a: Tensor, b: Tensor) -> bool:
-    return (
-        isinstance(a, Tensor)
-        and isinstance(b, Tensor)
-        and a.layout == torch.sparse_csr
-        and b.layout == torch.strided
-    )
+    return isinstance(a, Tensor) and a.layout == torch.sparse_csr and is_dense(b)
+
+
+def are_sparse(a: Matrix, b: Matrix) -> bool:
+    return not is_dense(b) and not is_dense(a) and all(isinstance(m, Matrix) for m in (a, b))
 
 
 def mm(a: Matrix, b: Matrix, *, reduce: str = "sum", layout: torch.layout | None = None) -> Tensor:
-    """``a @ b`` as a dense tensor, where either side may be CSR, CSC, COO, BSR, BSC or prepared.
+    """``a @ b``, where either side may be dense, CSR, CSC, COO, BSR, BSC or prepared.
 
-    The dense side may be a vector, a matrix or a batch of matrices. ``reduce`` combines the
-    products of the stored entries: "sum", "mean", "amax" or "amin"; with no entries the result
-    is 0. ``layout`` is that of a sparse result, so for these products it is None or strided.
+    With a dense side, which may be a vector, a matrix or a batch, the result is dense. ``reduce``
+    then combines the products of the stored entries: "sum", "mean", "amax" or "amin"; with no
+    entries the result is 0.
+
+    Two sparse matrices give a sparse one with sorted columns and no repeats. Its ``layout`` is
+    ``torch.sparse_csr``, ``torch.sparse_coo`` or ``torch.strided``; by default COO if both operands
+    are, as from ``torch.sparse.mm``, and else CSR.
 
     CSR or a prepared matrix on the left and CSC on the right are used as they are. Anything else
     is converted on every call, which waits for the device.
     """
     caller = "torch_spmm.mm"
+    if are_sparse(a, b):
+        if reduce != "sum":
+            raise ValueError(
+                f"{caller}: expected reduce to be 'sum' for two sparse operands, but got {reduce!r}"
+            )
+        return sparse_mm(caller, as_tensor(a), as_tensor(b), layout)
     if layout not in (None, torch.strided):
         raise ValueError(
             f"{caller}: expected layout to be None or torch.strided, as a product with a dense "
@@ -100,10 +106,13 @@ def addmm(input: Tensor, a: Matrix, b: Matrix, *, beta: float = 1, alpha: float 
     """``beta * input + alpha * (a @ b)``, for the operands that :func:`mm` takes.
 
     ``input`` is dense and broadcasts to the result. With ``beta=0`` its contents are ignored.
-    Two dense operands go to ``torch.addmm``, and so must be matrices.
+    Two dense operands go to ``torch.addmm``, and so must be matrices. With two sparse ones,
+    ``input`` may be sparse too, and the result then is.
     """
     caller = "torch_spmm.addmm"
     check_tensor(caller, "input", input)
+    if are_sparse(a, b):
+        return sparse_addmm(caller, input, as_tensor(a), as_tensor(b), beta, alpha)
     if is_sparse(input):
         raise RuntimeError(f"{caller}: expected input to be dense, but got {input.layout}")
     if isinstance(a, PreparedMatrix) and is_dense(b):

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._functional import Matrix, as_tensor, is_dense, sparse_first
+from ._functional import Matrix, are_sparse, as_tensor, is_dense, sparse_first
 from ._layouts import check_matrix, check_tensor, is_sparse, validate_indices
 from ._prepared import PreparedMatrix
+from ._sparse_product import row_sizes
 from .nn import GraphAggregate, SparseLinear, SpikeLinear, TileSparseLinear
 
 _Layer = SparseLinear | GraphAggregate | TileSparseLinear | SpikeLinear
@@ -47,6 +48,16 @@ def _explain_activations(layer: TileSparseLinear | SpikeLinear, x: Tensor) -> Ex
     return Explanation(*torch.ops.spmm._spike_explain(x, layer.weight.t(), _generation(x)))
 
 
+def _explain_sparse(a: Tensor, b: Tensor) -> Explanation:
+    sizes = row_sizes("torch_spmm.explain", a, b)
+    work = f"both operands are sparse, with {sizes[:, 1].sum()} partial products"
+    if (gpu := _gpu(a.device)) is None:
+        return Explanation("spgemm", f"{work}; on the CPU each thread has a dense accumulator")
+    methods = torch.ops.spmm._spgemm_methods(sizes, max(a.element_size(), 4), False, gpu, {})
+    rows = ", ".join(f"{count} {method}" for method, count in methods.items())
+    return Explanation("spgemm", f"{work}; rows by method, if few products merge: {rows}")
+
+
 def explain(a: Matrix | _Layer, b: Matrix) -> Explanation:
     """The kernel that ``mm(a, b)``, or the layer ``a`` on the input ``b``, would run, and why."""
     if isinstance(a, TileSparseLinear | SpikeLinear):
@@ -59,6 +70,8 @@ def explain(a: Matrix | _Layer, b: Matrix) -> Explanation:
         return Explanation(
             *torch.ops.spmm._prepared_explain(*a._operands(), b, reduce, linear, *card)
         )
+    if are_sparse(a, b):
+        return _explain_sparse(as_tensor(a), as_tensor(b))
     product = sparse_first("torch_spmm.explain", as_tensor(a), as_tensor(b))
     if product is None:
         return Explanation("dense", "both operands are dense, so torch.matmul multiplies them")

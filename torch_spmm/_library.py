@@ -23,5 +23,7 @@ def _refuse_cuda(*args: object, **kwargs: object) -> NoReturn:
 
 
 if not torch.ops.spmm._has_cuda():
-    for _op in ("spmm::csr_mm_arrays", "spmm::csr_addmm_arrays", "spmm::_prepared_mm"):
-        torch.library.impl(_op, "cuda", _refuse_cuda)
+    _library = torch.library.Library("spmm", "IMPL", "CUDA")
+    for _op in torch._C._dispatch_get_registrations_for_dispatch_key("CPU"):
+        if _op.startswith("spmm::"):
+            _library.impl(_op, _refuse_cuda)

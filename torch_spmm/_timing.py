@@ -68,3 +68,19 @@ def wall_time(calls: Sequence[Call], *, cuda: bool, rounds: int = 9) -> float:
     one_round(len(calls))
     count = max(len(calls), round(5e-3 / one_round(len(calls))))
     return statistics.median(one_round(count) for _ in range(rounds)) * 1e6
+
+
+def call_time(call: Call, *, cuda: bool, rounds: int = 9) -> float:
+    """Median wall time of a whole call, from an idle device until its result is complete."""
+
+    def once() -> float:
+        start = time.perf_counter()
+        result = call()
+        if cuda:
+            torch.cuda.synchronize()
+        elapsed = time.perf_counter() - start
+        del result
+        return elapsed
+
+    once()
+    return statistics.median(once() for _ in range(rounds)) * 1e6

@@ -42,11 +42,13 @@ at::DimVector broadcast_batch(const CsrArguments& args) {
 
 }  // namespace
 
-void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col) {
+void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col, const char* matrix) {
   for (const auto& [name, array] : {std::pair{"row pointers", &crow}, std::pair{"columns", &col}}) {
     TORCH_CHECK(array->scalar_type() == at::kInt || array->scalar_type() == at::kLong, op,
-                ": expected a's ", name, " to be int32 or int64, but got ", array->scalar_type());
-    TORCH_CHECK(array->dim() > 0, op, ": expected a's ", name, " to be an array, but got a scalar");
+                ": expected ", matrix, "'s ", name, " to be int32 or int64, but got ",
+                array->scalar_type());
+    TORCH_CHECK(array->dim() > 0, op, ": expected ", matrix, "'s ", name,
+                " to be an array, but got a scalar");
   }
   check_device(op, {"a's columns", col}, {kPointers, crow});
   TORCH_CHECK(crow.size(-1) > 0, op, ": expected at least one row pointer, but got none");

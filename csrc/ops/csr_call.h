@@ -52,9 +52,11 @@ class CsrCall {
 Tensor multiply_on_cpu(const CsrArguments& arguments, KernelName kernel);
 
 // Checks the dtypes, shapes and device of a pair of index arrays.
-void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col);
+void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col,
+                        const char* matrix = "a");
 
 // Checks their contents too, and names the row at fault. Waits for the device.
-void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int64_t columns);
+void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int64_t columns,
+                      const char* matrix = "a");
 
 }  // namespace spmm::ops

@@ -45,8 +45,9 @@ std::vector<std::string> explain(const Tensor& crow, const Tensor& col, const Te
 
 }  // namespace
 
-void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int64_t columns) {
-  check_index_arrays(op, crow, col);
+void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int64_t columns,
+                      const char* matrix) {
+  check_index_arrays(op, crow, col, matrix);
   if (!crow.is_cpu() && valid_on_device(crow, col, columns)) return;
 
   // Stand-ins for the values and for b let CsrCall broadcast the batch and describe the arrays.
@@ -55,7 +56,7 @@ void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int
   const CsrCall call(
       {op, crow.cpu(), host_col, scalar.expand({col.size(-1)}), scalar.expand({columns})});
   const auto fault = cpu::find_index_fault(call.problem());
-  TORCH_CHECK(!fault, op, ": a is not a valid CSR matrix: ", *fault);
+  TORCH_CHECK(!fault, op, ": ", matrix, " is not a valid CSR matrix: ", *fault);
 }
 
 TORCH_LIBRARY_IMPL(spmm, CompositeImplicitAutograd, m) {

@@ -1,5 +1,6 @@
 // Registers the operators on plain tensors for autograd and autocast.
 #include "ops/csr_ops.h"
+#include "ops/spgemm_ops.h"
 #include "ops/spike_ops.h"
 #include "ops/tile_ops.h"
 
@@ -16,7 +17,8 @@ struct Modes {
   }
 };
 
-using Products = Modes<CsrMm, CsrAddmm, PreparedMm, Gemm, TileMm, TileLinear, SpikeMm>;
+using Products =
+    Modes<CsrMm, CsrAddmm, PreparedMm, Gemm, TileMm, TileLinear, SpikeMm, Spgemm, SpgemmValues>;
 
 }  // namespace
 

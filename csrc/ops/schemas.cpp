@@ -51,6 +51,30 @@ TORCH_LIBRARY(spmm, m) {
       "_pack_panel(Tensor crow, Tensor col, Tensor values, int columns, int capacity) -> (Tensor, "
       "Tensor, int, int)");
 
+  m.def("spgemm(Tensor a, Tensor b, *, Tensor? mask=None, bool drop_zeros=False) -> Tensor");
+  m.def("spgemm_values(Tensor a, Tensor b, Tensor pattern) -> Tensor");
+  m.def(
+      "spgemm_arrays(Tensor a_crow, Tensor a_col, Tensor a_values, Tensor b_crow, Tensor b_col, "
+      "Tensor b_values, SymInt[2] b_shape, Tensor? mask_crow=None, Tensor? mask_col=None, *, "
+      "bool b_is_csc=False, bool drop_zeros=False, bool widen=False) -> Tensor[]",
+      {at::Tag::pt2_compliant_tag, at::Tag::flexible_layout, at::Tag::dynamic_output_shape,
+       at::Tag::cudagraph_unsafe});
+  m.def(
+      "spgemm_values_arrays(Tensor a_crow, Tensor a_col, Tensor a_values, Tensor b_crow, "
+      "Tensor b_col, Tensor b_values, SymInt[2] b_shape, Tensor crow, Tensor col, *, "
+      "bool b_is_csc=False) -> Tensor",
+      compilable);
+
+  // Either of those on a GPU, with members of spgemm::Limits overridden, for tests and tuning.
+  m.def(
+      "_spgemm_tuned(Tensor[] a, Tensor[] b, int columns, Tensor[] pattern, Dict(str, int) limits) "
+      "-> Tensor[]");
+
+  // How many rows take each method. `rows` has the four numbers of spgemm::Row for each.
+  m.def(
+      "_spgemm_methods(Tensor rows, int value_bytes, bool counting, int[] gpu, "
+      "Dict(str, int) limits) -> Dict(str, int)");
+
   m.def("gemm(Tensor a, Tensor b, Tensor? c=None, *, Scalar alpha=1, Scalar beta=0) -> Tensor",
         compilable);
   m.def("gemm_(Tensor(a!) c, Tensor a, Tensor b, *, Scalar alpha=1, Scalar beta=0) -> Tensor(a!)",
@@ -107,6 +131,8 @@ TORCH_LIBRARY(spmm, m) {
 
   // What `backward` calls. Tracing it succeeds and running it raises.
   m.def("_no_backward(Tensor grad, SymInt[] size, str op) -> Tensor", compilable);
+
+  m.def("_host_memory() -> int");
 
   m.def("_has_cuda() -> bool", [] {
 #ifdef SPMM_WITH_CUDA

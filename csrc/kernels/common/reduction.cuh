@@ -50,6 +50,16 @@ __device__ inline int warp_max(int value) {
 }
 
 // Every lane of the warp must call this.
+__device__ inline uint32_t warp_sum(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(kAllLanes, value);
+#else
+  for (int other = 1; other < kWarp; other *= 2) value += __shfl_xor_sync(kAllLanes, value, other);
+  return value;
+#endif
+}
+
+// Every lane of the warp must call this.
 __device__ inline uint32_t warp_or(uint32_t bits) {
 #if __CUDA_ARCH__ >= 800
   return __reduce_or_sync(kAllLanes, bits);

@@ -4,14 +4,10 @@
 // columns that are in range, and note what was wrong; `report` then fails an assertion.
 #pragma once
 
+#include "kernels/common/assertion.cuh"
 #include "kernels/common/reduction.cuh"
 #include "kernels/csr/entries.cuh"
 #include "kernels/csr/problem.h"
-
-// Declared here because <assert.h> hides it under NDEBUG, and these checks must stay.
-extern "C" __host__ __device__ void __assert_fail(const char*, const char*, unsigned,
-                                                  const char*) noexcept
-    __attribute__((__noreturn__));
 
 namespace spmm::csr {
 
@@ -134,16 +130,11 @@ class Matrix {
 
   __device__ void report() const {
     if (!has_fault()) return;
-    __assert_fail(stray_column_ ? "a column index is negative or not below b's row count"
-                  : faults_ & kFirstPointer ? "the first row pointer is not 0"
-                  : faults_ & kLastPointer  ? "the last row pointer is not the entry count"
-                                            : "row pointers decrease or pass the entry count",
-                  "torch_spmm.validate(a) names the row", 0, "spmm::csr_mm");
+    fail_on_indices(faults_ | (stray_column_ ? kStrayColumn : 0),
+                    "torch_spmm.validate(a) names the row", "spmm::csr_mm");
   }
 
  private:
-  enum Fault { kFirstPointer = 1, kLastPointer = 2, kPointerOrder = 4 };
-
   template <typename Index>
   __device__ Cursor<T, Index> cursor() const {
     return {static_cast<const Index*>(p_.col.data) + item_ * p_.col.batch_stride,

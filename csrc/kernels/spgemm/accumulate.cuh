@@ -1,0 +1,151 @@
+// Adds a team's products into slots in shared memory: atomically, or in a fixed order.
+#pragma once
+
+#include "kernels/spgemm/trie.cuh"
+
+namespace spmm::spgemm {
+
+// No sum that starts from this and takes in anything but -0 comes back to it, so a dense
+// accumulator needs no other record of which slots were used.
+template <typename Scalar>
+__device__ inline Scalar unused_slot() {
+  return -Scalar{0};
+}
+
+template <typename Scalar>
+__device__ inline bool is_used(Scalar slot) {
+  using Bits = std::conditional_t<sizeof(Scalar) == 8, uint64_t, uint32_t>;
+  return same_bits<Bits>(slot) != same_bits<Bits>(unused_slot<Scalar>());
+}
+
+// Adds up, as a tree, the lanes that have the same slot. The first of them keeps it.
+template <typename Scalar>
+__device__ inline void merge_lanes(uint32_t& slot, Scalar& value) {
+  const uint32_t alike = __match_any_sync(kAllLanes, slot);
+  int place = __popc(alike & lanes_below());
+  uint32_t later = slot == kNone ? 0 : alike & ~lanes_up_to();
+  if (place != 0) slot = kNone;
+  for (; __any_sync(kAllLanes, later != 0); place /= 2) {
+    const Scalar next = __shfl_sync(kAllLanes, value, __ffs(later) - 1);
+    if (later != 0) value += next;
+    later &= ~__ballot_sync(kAllLanes, place % 2 == 1);
+  }
+}
+
+// The products that a team holds at one time are added in turns, within which no slot occurs twice.
+// If b repeats no column, each of its rows is a turn. Otherwise, or where those rows are short,
+// each warp has one, and orders its own lanes.
+template <typename T, typename Scalar>
+__device__ void add_in_order(const Team& team, const Facts& facts, const Staged<T>& staged,
+                             const Batch<Scalar>& batch, const uint32_t (&slot)[kItems],
+                             Scalar* sums, uint32_t& last_turn) {
+  const uint32_t first = batch.first - team.warp() * kBatch;
+  const uint32_t count = min(team.threads() * kItems, staged.products - first);
+  const uint32_t own_first = __shfl_sync(kAllLanes, batch.source[0], 0);
+  const uint32_t own_last = __shfl_sync(kAllLanes, batch.source[kItems - 1], kWarp - 1);
+  uint32_t turn = team.level() == 0 ? own_first : first == 0 ? 0 : last_turn;
+  last_turn = team.level() == 0 ? own_last : staged.source_of(first + count - 1, turn);
+  if (facts.b_order == Order::kCanonical && last_turn - turn < 8 * team.warps()) {
+    uint32_t due[kItems];
+#pragma unroll
+    for (int u = 0; u < kItems; ++u) due[u] = slot[u] == kNone ? kNone : batch.source[u];
+#pragma unroll 1
+    for (; turn < own_first; ++turn) team.barrier();
+#pragma unroll 1
+    for (; turn <= own_last; ++turn) {
+      Scalar sum[kItems];
+#pragma unroll
+      for (int u = 0; u < kItems; ++u) {
+        if (due[u] == turn) sum[u] = sums[slot[u]];
+      }
+#pragma unroll
+      for (int u = 0; u < kItems; ++u) {
+        if (due[u] == turn) sums[slot[u]] = sum[u] + batch.value[u];
+      }
+      team.sync();
+    }
+#pragma unroll 1
+    for (; turn <= last_turn; ++turn) team.barrier();
+    return;
+  }
+  int earlier[kItems];  // lanes with the same slot
+#pragma unroll
+  for (int u = 0; u < kItems; ++u) {
+    const uint32_t alike = __match_any_sync(kAllLanes, slot[u]);
+    earlier[u] = slot[u] == kNone ? -1 : __popc(alike & lanes_below());
+  }
+#pragma unroll 1
+  for (int turn = 0; turn * kBatch < count; ++turn) {
+    if (turn == team.warp()) {
+#pragma unroll
+      for (int u = 0; u < kItems; ++u) {
+#pragma unroll 1
+        for (int round = 0; __any_sync(kAllLanes, earlier[u] >= round); ++round) {
+          if (earlier[u] == round) sums[slot[u]] += batch.value[u];
+          __syncwarp();
+        }
+      }
+    }
+    team.sync();
+  }
+}
+
+// Takes the sum out of its slot and puts the new one in, and starts over with whatever another
+// thread left there meanwhile. atomicAdd would also start over for every bank conflict.
+template <typename Scalar>
+__device__ inline void add_atomically(Scalar* slot, Scalar value) {
+  using Bits = std::conditional_t<sizeof(Scalar) == 8, unsigned long long, uint32_t>;
+  const auto exchange = [slot](Scalar given) {
+    return same_bits<Scalar>(atomicExch(reinterpret_cast<Bits*>(slot), same_bits<Bits>(given)));
+  };
+  do {
+    value = exchange(exchange(unused_slot<Scalar>()) + value);
+  } while (is_used(value));
+}
+
+// A key's slot is its rank in the trie, which at a depth of 0 is the key. A long row adds stretches
+// of its entries apart, and keeps their total `capacity` slots further on. Ends with a sync.
+template <bool kOrdered, bool kMayMiss, typename T>
+__device__ void accumulate(const Team& team, const Facts& facts, Products<T>& products,
+                           const Window& window, const Trie& trie, uint32_t slots,
+                           uint32_t capacity) {
+  using Scalar = Accumulator<T>;
+  auto* sums = reinterpret_cast<Scalar*>(trie.end());
+  const auto move = [&](Scalar* from, Scalar* to) {
+#pragma unroll 1
+    for (uint32_t i = team.rank(); i < slots; i += team.threads()) {
+      to[i] += from[i];
+      from[i] = unused_slot<Scalar>();
+    }
+    team.sync();
+  };
+  const bool is_long = products.row_is_long();
+  team.fill(sums, in_fours(slots), unused_slot<Scalar>());
+  if (is_long) team.fill(sums + capacity, in_fours(slots), unused_slot<Scalar>());
+  team.sync();
+
+  uint32_t last_turn = 0;
+  const auto add = [&](Batch<Scalar>& batch) {
+    uint32_t slot[kItems];
+    trie.rank<kMayMiss>(batch.key, slot);
+#pragma unroll
+    for (int u = 0; u < kItems; ++u) batch.value[u] += Scalar{0};  // -0 becomes +0
+    if (is_long && __any_sync(kAllLanes, batch.source[kItems - 1] - batch.source[0] > 8)) {
+#pragma unroll
+      for (int u = 0; u < kItems; ++u) merge_lanes(slot[u], batch.value[u]);
+    }
+    if constexpr (kOrdered) {
+      add_in_order(team, facts, products.staged(), batch, slot, sums, last_turn);
+    } else {
+#pragma unroll
+      for (int u = 0; u < kItems; ++u) {
+        if (slot[u] != kNone) add_atomically(sums + slot[u], batch.value[u]);
+      }
+      __syncwarp();
+    }
+  };
+  products.template for_each<true, kOrdered>(window, add, [&] { move(sums, sums + capacity); });
+  if (is_long) move(sums + capacity, sums);
+}
+
+}  // namespace spmm::spgemm

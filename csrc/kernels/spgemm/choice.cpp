@@ -1,0 +1,50 @@
+#include "kernels/spgemm/choice.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace spmm::spgemm {
+namespace {
+
+constexpr int kLeastWarpBytes = 1024;
+
+int warp_bytes_of(const Gpu& gpu) {
+  return gpu.shared_bytes / kBlockWarps / kVectorBytes * kVectorBytes;
+}
+
+// Lanes and sorting warps hold a key and a value for each product.
+int products_held(const Limits& limits, int value_bytes) {
+  return static_cast<int>(table_bytes(0, value_bytes, limits)) / (4 + value_bytes);
+}
+
+}  // namespace
+
+Limits limits_for(int64_t rows, double products, int value_bytes, const Gpu& gpu) {
+  Limits limits{.warp_bytes = warp_bytes_of(gpu)};
+  const int held = products_held(limits, value_bytes);
+  // A lane is slower than a warp on one row, so lanes pay only when each warp has several.
+  if (rows >= int64_t{4} * kBlockWarps * gpu.multiprocessors) {
+    limits.lane_products = std::min(kLaneItems, held / 32);
+  }
+  limits.sort_products = power_of_two_up_to(held / 2 + 1, kMaxSortItems);
+  // Small teams waste least, and large ones end a short call soonest.
+  limits.thread_products = static_cast<int>(std::clamp(std::sqrt(products) / 24, 12.0, 256.0));
+  return limits;
+}
+
+bool is_sound(const Limits& limits, int value_bytes, const Gpu& gpu) {
+  const auto within = [](int value, int least, int most) {
+    return least <= value && value <= most;
+  };
+  if (!within(limits.warp_bytes, kLeastWarpBytes, warp_bytes_of(gpu))) return false;
+  const int held = products_held(limits, value_bytes);
+  constexpr int kAny = 1 << 30;
+  return limits.warp_bytes % kVectorBytes == 0 &&
+         within(limits.lane_products, 0, std::min(kLaneItems, held / 32)) &&
+         within(limits.sort_products, 0, kMaxSortItems) &&
+         sort_items(limits.sort_products) <= held && within(limits.thread_products, 1, kAny) &&
+         within(limits.piece_products, kMaxSortItems, kAny) &&
+         within(limits.dense_columns, 0, 1 << 20) && within(limits.bitmap_words, 0, 1 << 20);
+}
+
+}  // namespace spmm::spgemm

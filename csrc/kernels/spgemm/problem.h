@@ -1,0 +1,71 @@
+// A product of two sparse matrices, as the CPU and CUDA kernels take it.
+#pragma once
+
+#include "kernels/common/types.h"
+
+namespace spmm::spgemm {
+
+// Kernels count b's columns in 31 bits, and rows and b's entries in 32.
+constexpr int64_t kMaxColumns = (int64_t{1} << 31) - 1;
+constexpr int64_t kMaxCount = (int64_t{1} << 32) - (1 << 24);
+
+// From this many entries in a row of a, many products may meet in one column. Added one by one,
+// they would queue there, and the sum would lose digits.
+constexpr int kLongEntries = 4096;
+
+// CSR, in contiguous arrays.
+struct Matrix {
+  Indices crow{};
+  Indices col{};
+  const void* values = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t nnz = 0;
+};
+
+struct Problem {
+  DType dtype = DType::kFloat32;
+  Matrix a{};
+  Matrix b{};
+  Matrix pattern{};  // the entries that are wanted, if they are given; its values are not read
+
+  SPMM_HOST_DEVICE bool has_pattern() const { return pattern.crow.data != nullptr; }
+
+  // If a's entries referred to all rows of b alike.
+  double likely_products() const {
+    return static_cast<double>(a.nnz) * static_cast<double>(b.nnz) /
+           static_cast<double>(b.rows + 1);
+  }
+};
+
+// With a pattern, only the values are written.
+struct Result {
+  void* crow = nullptr;
+  void* col = nullptr;
+  void* values = nullptr;
+  bool is_int64 = false;
+};
+
+// How the columns run within every row of a matrix.
+enum class Order : uint8_t { kUnsorted, kSorted, kCanonical };
+
+SPMM_HOST_DEVICE inline int64_t index_at(const Indices& indices, int64_t position) {
+  return indices.is_int64 ? static_cast<const int64_t*>(indices.data)[position]
+                          : static_cast<const int32_t*>(indices.data)[position];
+}
+
+// The first position in [begin, end) whose index is at least `wanted`, in a sorted stretch.
+SPMM_HOST_DEVICE inline int64_t first_at_least(const Indices& indices, int64_t begin, int64_t end,
+                                               int64_t wanted) {
+  while (begin < end) {
+    const int64_t middle = begin + ((end - begin) >> 1);
+    if (index_at(indices, middle) < wanted) {
+      begin = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return begin;
+}
+
+}  // namespace spmm::spgemm

@@ -1,0 +1,49 @@
+// The CUDA entry points of sparse times sparse. Each enqueues its kernels and returns.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/spgemm/choice.h"
+#include "kernels/spgemm/problem.h"
+
+namespace spmm::spgemm {
+
+// What the host waits for. It lies in pinned memory, at an address that the device can use.
+struct Report {
+  int64_t nnz;
+  bool is_valid;   // whether all index arrays are
+  Order order[3];  // of a, b and the pattern
+};
+
+struct Call {
+  Problem problem;
+  Limits limits;
+  Gpu gpu;
+  void* scratch;  // of scratch_bytes(problem), the same from `count` to `fill`
+  cudaStream_t stream;
+};
+
+int64_t scratch_bytes(const Problem& problem);
+
+// Checks the indices, and counts the entries of the result. a and b must have entries.
+void count(const Call& call, Report* report);
+
+// Writes the result that `count` measured. If `ordered`, products are added in a fixed order:
+// except in long rows, that of their entries in a, and then in b.
+void fill(const Call& call, const Result& result, bool ordered);
+
+// The values at the pattern's entries, added in that order. Bad indices fail an assertion.
+void fill_pattern(const Call& call, void* values);
+
+// Only checks the indices of the problem's matrices, whose shapes need not fit together or stay
+// within the limits of problem.h. With no report, bad ones fail an assertion.
+constexpr int64_t kSurveyScratchBytes = 4096;
+void survey(const Problem& problem, const Gpu& gpu, void* scratch, Report* report,
+            cudaStream_t stream);
+
+// For each entry (i, j) of the pattern, the sum over the columns that row i of a shares with row j
+// of b, which is thus transposed; and whether they share any. Both are valid and sorted.
+void intersect(const Problem& problem, const Gpu& gpu, void* values, bool* found,
+               cudaStream_t stream);
+
+}  // namespace spmm::spgemm
