@@ -1,4 +1,4 @@
-# Every target creates .venv if needed. setup.py lists the variables that steer the build.
+# Every target creates .venv if needed. torch_spmm/_build.py lists the variables that steer the build.
 PYTHON ?= python3
 # The release that the figures in docs/performance.md were measured with; any from 2.11 on works.
 TORCH ?= torch==2.11.0
@@ -8,10 +8,9 @@ READY := $(VENV)/.installed
 # For ninja and for the commands that compute-sanitizer starts.
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-CXX_FILES := $(shell find csrc -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
-SANITIZE := PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --kernel-name kns=spmm
+CXX_FILES := $(shell find csrc examples -name '*.h' -o -name '*.cpp' -o -name '*.cuh' -o -name '*.cu')
 
-.PHONY: build debug demo test bench sanitize lint format clean
+.PHONY: build debug demo test bench sanitize sanitize-cpu lint format clean
 
 build: $(READY)
 	$(VENV)/bin/python setup.py --quiet build_ext --inplace
@@ -29,8 +28,10 @@ bench: build
 	$(VENV)/bin/python -m bench $(if $(MATRICES),"$(MATRICES)")
 
 sanitize: build
-	$(SANITIZE) --tool memcheck python -m pytest -q -m "cuda and kernels"
-	$(SANITIZE) --tool racecheck python -m pytest -q -m "cuda and kernels and not corrupt and not cublas"
+	.ci/sanitize
+
+sanitize-cpu: $(READY)
+	.ci/sanitize-cpu
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .

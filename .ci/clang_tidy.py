@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from torch.utils import cpp_extension
 def main() -> int:
     has_cuda = cpp_extension.CUDA_HOME is not None
     headers = [*cpp_extension.include_paths("cuda" if has_cuda else "cpu")]
-    headers.append(sysconfig.get_paths()["include"])
     flags = ["-std=c++20", "-Wall", "-Wextra", "-Icsrc", *(f"-isystem{each}" for each in headers)]
     sources = [
         path for path in Path("csrc").rglob("*.cpp") if has_cuda or not path.stem.endswith("_cuda")

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import torch
 
+from torch_spmm._compare.peers import PEERS
+from torch_spmm._timing import device_name
+
 from . import cases, report
-from .measure import PEERS, Result, measure
+from .measure import Result, measure
 
 DTYPES = ("float32", "float16", "bfloat16", "float64")
 
@@ -15,7 +18,7 @@ DTYPES = ("float32", "float16", "bfloat16", "float64")
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("folder", nargs="?", type=Path, help="matrices (.npz, .mtx) for the real suite")
+    add("folder", nargs="?", type=Path, help="matrices (.npz, .mtx, .smtx) for the real suite")
     add("--suite", nargs="+", choices=cases.SUITES, help="default: all that can run")
     add("--matrix", nargs="+", help="instead of suites: files, or names such as rmat16, "
         "stencil64, uniform4096x40 and drawn4096x40")  # fmt: skip
@@ -47,7 +50,7 @@ def _cases(options: argparse.Namespace) -> list[cases.Case]:
 def _run(options: argparse.Namespace) -> None:
     chosen = _cases(options)
     timer = "graph replay" if options.device == "cuda" and not options.eager else "wall"
-    print(f"{report.device_name(options.device)}, PyTorch {torch.__version__}, {timer} time")
+    print(f"{device_name(options.device)}, PyTorch {torch.__version__}, {timer} time")
     print(report.HEADER)
     results: list[Result] = []
     for dtype in options.dtype:

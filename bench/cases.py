@@ -18,7 +18,9 @@ class Case:
 
     @property
     def matrix(self) -> str:
-        return Path(self.source).name.split(".")[0]
+        shuffled = self.source.startswith("permuted:")
+        name = Path(self.source.removeprefix("permuted:")).name.split(".")[0]
+        return f"permuted:{name}" if shuffled else name
 
 
 def suite(name: str, folder: Path | None) -> Iterator[Case]:

@@ -10,7 +10,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from . import native
+from torch_spmm._compare import native
 
 WORKSPACE_BYTES = 32 << 20
 MOST_ALGORITHMS = 8

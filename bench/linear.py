@@ -11,8 +11,8 @@ from torch import Tensor
 
 import torch_spmm
 from torch_spmm import _timing
+from torch_spmm._compare.reference import Reference
 
-from .reference import Reference
 from .report import Table
 from .tiles import tile_sparse
 

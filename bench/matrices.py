@@ -4,14 +4,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import scipy.io
-import scipy.sparse
 import torch
 from torch import Tensor
 
 import torch_spmm
 
-SUFFIXES = (".npz", ".mtx", ".mtx.gz")
+SUFFIXES = (".npz", ".mtx", ".mtx.gz", ".smtx")
 
 
 @dataclass(frozen=True)
@@ -46,25 +44,17 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def from_file(path: Path, device: str) -> Pattern:
-    if not path.name.lower().endswith(SUFFIXES):
-        raise ValueError(f"{path}: expected a file that ends in {', '.join(SUFFIXES)}")
     try:
-        is_npz = path.suffix.lower() == ".npz"
-        matrix = scipy.sparse.csr_array(
-            scipy.sparse.load_npz(path) if is_npz else scipy.io.mmread(path)
-        )
-        crow, col = torch.from_numpy(matrix.indptr), torch.from_numpy(matrix.indices)
-        pattern = Pattern(crow.to(device), col.to(device), matrix.shape[1])
-        torch_spmm.validate(pattern.with_values(torch.ones(pattern.nnz, device=device)))
-    except Exception as error:  # SciPy's readers raise many kinds
-        raise ValueError(f"{path}: cannot be read as a sparse matrix: {error}") from error
-    return pattern
+        a = torch_spmm.load(path, dtype=torch.float64, device=device)
+    except OSError as error:
+        raise ValueError(f"{path}: {error.strerror}") from None
+    return Pattern(a.crow_indices(), a.col_indices(), a.shape[1])
 
 
-def _from_sorted_keys(keys: Tensor, size: int) -> Pattern:
-    """A square pattern from the numbers row * size + column."""
-    starts = torch.arange(size + 1, device=keys.device) * size
-    return Pattern(torch.searchsorted(keys, starts), keys % size, size)
+def _from_sorted_keys(keys: Tensor, rows: int, columns: int) -> Pattern:
+    """From the numbers row * columns + column."""
+    starts = torch.arange(rows + 1, device=keys.device) * columns
+    return Pattern(torch.searchsorted(keys, starts), keys % columns, columns)
 
 
 def uniform(size: int, per_row: int, as_drawn: bool, random: torch.Generator) -> Pattern:
@@ -87,7 +77,7 @@ def rmat(scale: int, random: torch.Generator) -> Pattern:
         quadrant = torch.bucketize(torch.rand(16 * size, generator=random, device=device), bounds)
         row, col = 2 * row + quadrant // 2, 2 * col + quadrant % 2
     labels = torch.randperm(size, generator=random, device=device)
-    return _from_sorted_keys((labels[row] * size + labels[col]).unique(), size)
+    return _from_sorted_keys((labels[row] * size + labels[col]).unique(), size, size)
 
 
 def stencil(side: int, device: torch.device) -> Pattern:
@@ -98,13 +88,38 @@ def stencil(side: int, device: torch.device) -> Pattern:
     x, y, z = near.view(-1, 1, 1, 3, 1, 1), near.view(-1, 1, 1, 3, 1), near.view(-1, 1, 1, 3)
     col = ((x * side + y) * side + z).view(side**3, 27)
     keys = torch.arange(side**3, device=device)[:, None] * side**3 + col
-    return _from_sorted_keys(keys[col >= 0], side**3)
+    return _from_sorted_keys(keys[col >= 0], side**3, side**3)
+
+
+def scattered(rows: int, columns: int, per_row: int, random: torch.Generator) -> Pattern:
+    """So many draws for each row, anywhere in the matrix, with repeats merged."""
+    keys = torch.randint(rows * columns, (rows * per_row,), generator=random, device=random.device)
+    return _from_sorted_keys(keys.unique(), rows, columns)
+
+
+def diagonal(size: int, width: int, in_blocks: bool, device: torch.device) -> Pattern:
+    """A full band, or full square blocks, along the diagonal."""
+    row = torch.arange(size, device=device)[:, None]
+    col = (row // width * width if in_blocks else row - width // 2) + torch.arange(
+        width, device=device
+    )
+    return _from_sorted_keys((row * size + col)[(col >= 0) & (col < size)], size, size)
+
+
+def permuted(pattern: Pattern, random: torch.Generator) -> Pattern:
+    rows, columns = (
+        torch.randperm(n, generator=random, device=random.device)
+        for n in (pattern.rows, pattern.columns)
+    )
+    keys = rows.repeat_interleave(pattern.crow.diff()) * pattern.columns + columns[pattern.col]
+    return _from_sorted_keys(keys.sort().values, pattern.rows, pattern.columns)
 
 
 def get(source: str, device: str) -> Pattern:
     """A generated pattern by its name, or else the pattern of the file at that path.
 
-    The names are like rmat20, stencil100, uniform4096x40 and drawn4096x40.
+    The names are like rmat20, stencil100, uniform4096x40, drawn4096x40, banded9000x7,
+    blocks9000x32 and scattered100x9000x50. "permuted:" before any of them shuffles both sides.
     """
     random = torch.Generator(device).manual_seed(0)
     if match := re.fullmatch(r"rmat(\d+)", source):
@@ -113,4 +128,10 @@ def get(source: str, device: str) -> Pattern:
         return stencil(int(match[1]), random.device)
     if match := re.fullmatch(r"(uniform|drawn)(\d+)x(\d+)", source):
         return uniform(int(match[2]), int(match[3]), match[1] == "drawn", random)
+    if match := re.fullmatch(r"(banded|blocks)(\d+)x([1-9]\d*)", source):
+        return diagonal(int(match[2]), int(match[3]), match[1] == "blocks", random.device)
+    if match := re.fullmatch(r"scattered(\d+)x(\d+)x(\d+)", source):
+        return scattered(int(match[1]), int(match[2]), int(match[3]), random)
+    if source.startswith("permuted:"):
+        return permuted(get(source.removeprefix("permuted:"), device), random)
     return from_file(Path(source), device)

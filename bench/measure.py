@@ -1,25 +1,20 @@
 """Checks and times one case, for us and for each peer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 import torch
-from torch import Tensor
 
 import torch_spmm
 from torch_spmm import _timing
+from torch_spmm._compare.peers import PEERS, Entrant, Operands, peers_of, product_bytes, rotated
+from torch_spmm._compare.reference import Reference
 
-from . import cusparse, matrices
+from . import matrices
 from .cases import Case
-from .reference import Reference
 
-Operands = list[tuple[Tensor, Tensor]]
-Calls = Sequence[Callable[[], Tensor]]
-MakeCall = Callable[[Tensor, Tensor], Callable[[], Tensor]]
-
-PEERS = ("torch", "cusparse", "dense")
-_MAX_DENSE_ELEMENTS = 1 << 25
+MOST_DENSE = 1 << 25
 
 
 @dataclass
@@ -46,11 +41,6 @@ class Result:
 _pattern = lru_cache(maxsize=1)(matrices.get)
 
 
-def _bytes(a: Tensor, b: Tensor) -> int:
-    elements = a._nnz() + b.numel() + a.shape[0] * b.shape[1]
-    return 4 * (a.shape[0] + 1 + a._nnz()) + b.element_size() * elements
-
-
 def make_operands(case: Case, dtype: torch.dtype, device: str) -> Operands:
     """Equal copies of random operands, as many as the timer should rotate through."""
     pattern = _pattern(case.source, device)
@@ -59,27 +49,7 @@ def make_operands(case: Case, dtype: torch.dtype, device: str) -> Operands:
     b = torch.randn(pattern.columns, case.width, generator=random, device=device).to(dtype)
     if case.column_major:
         b = b.t().contiguous().t()
-    count = _timing.copies_needed(_bytes(pattern.with_values(values), b))
-    return [(pattern.with_values(values.clone()), b.clone()) for _ in range(count)]
-
-
-def _dense_product(a: Tensor, b: Tensor) -> Callable[[], Tensor]:
-    rows = torch.repeat_interleave(a.crow_indices().diff())
-    dense = b.new_zeros(a.shape).index_put_((rows, a.col_indices()), a.values(), accumulate=True)
-    return partial(torch.mm, dense, b)
-
-
-def _peer_variants(a: Tensor, b: Tensor) -> Iterator[tuple[str, str, MakeCall]]:
-    """The peer, the variant's name, and what makes a call from a pair of operands."""
-    yield "torch", "torch", lambda a, b: partial(torch.sparse.mm, a, b)
-    if not b.is_cuda:
-        return
-    for algorithm, by_columns in cusparse.variants(b):
-        name = algorithm + (", column-major result" if by_columns else "")
-        make = partial(cusparse.Product, algorithm=algorithm, column_major_result=by_columns)
-        yield "cusparse", name, make
-    if a.shape.numel() <= _MAX_DENSE_ELEMENTS:
-        yield "dense", "dense", _dense_product
+    return rotated(pattern.with_values(values), b)
 
 
 def measure(
@@ -96,17 +66,14 @@ def measure(
     operands = make_operands(case, dtype, device)
     a, b = operands[0]
     reference = Reference(a, b)
-    timer: Callable[[Calls], float] = _timing.graph_time
-    if eager or not b.is_cuda:
-        timer = partial(_timing.wall_time, cuda=b.is_cuda)
+    timer = _timing.timer_for(device, eager=eager)
 
     options = {"kernel": kernel} if kernel else {}
     ours = [partial(torch.ops.spmm.csr_mm, *pair, **options) for pair in operands]
     snapshots = [torch_spmm.prepare(a, n=case.width) for a, _ in operands] if prepared else []
     if prepared:
         ours = [partial(matrix, b) for matrix, (_, b) in zip(snapshots, operands, strict=True)]
-    reference.check(ours[0]())
-    time = timer(ours)
+    time = Entrant("ours", lambda: ours, reference.check).run(timer).median
     result = Result(
         suite=case.suite,
         matrix=case.matrix,
@@ -118,7 +85,7 @@ def measure(
         kernel=kernel or torch_spmm.explain(snapshots[0] if prepared else a, b).kernel,
         microseconds=time,
         gflops=2 * a._nnz() * case.width / time / 1e3,
-        gigabytes_per_second=_bytes(a, b) / time / 1e3,
+        gigabytes_per_second=product_bytes(a, b) / time / 1e3,
     )
 
     if prepared:
@@ -126,18 +93,15 @@ def measure(
             [partial(torch_spmm.prepare, a)], cuda=b.is_cuda, rounds=3
         )
 
-    for peer, name, make in _peer_variants(a, b):
-        if peer not in peers:
+    for peer in peers_of(operands, reference.check_roughly, MOST_DENSE if b.is_cuda else 0):
+        if peer.name not in peers:
             continue
-        try:
-            calls = [make(*pair) for pair in operands]
-            reference.check_roughly(calls[0]())
-            time = timer(calls)
-        except (RuntimeError, ArithmeticError) as error:
-            result.variants[name] = str(error).splitlines()[0]
-            continue
-        result.variants[name] = time
-        result.peers[peer] = min(time, result.peers.get(peer, time))
+        outcome = peer.attempt(timer)
+        result.variants[peer.variant or peer.name] = (
+            outcome if isinstance(outcome, str) else outcome.median
+        )
+        if not isinstance(outcome, str):
+            result.peers[peer.name] = min(outcome.median, result.peers.get(peer.name, torch.inf))
     if b.is_cuda:
         torch.cuda.empty_cache()  # the memory of captured graphs is not reused until then
     return result

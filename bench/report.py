@@ -1,7 +1,6 @@
 """The benchmark's table and JSON."""
 
 import json
-import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,19 +9,15 @@ from statistics import geometric_mean
 import torch
 
 from torch_spmm import _timing
+from torch_spmm._compare.peers import PEERS
+from torch_spmm._timing import device_name
 
-from .measure import PEERS, Result
+from .measure import Result
 
 HEADER = (
     f"{'matrix':<27}{'N':>6} {'dtype':<9}{'kernel':<9}{'us':>9}{'GFLOP/s':>9}{'GB/s':>7}"
     + "".join(f"{peer + ' us':>13}{'ratio':>7}" for peer in PEERS)
 )
-
-
-def device_name(device: str) -> str:
-    if device == "cuda":
-        return torch.cuda.get_device_name()
-    return f"{platform.machine()} CPU, {torch.get_num_threads()} threads"
 
 
 class Table:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import scipy.sparse
 import torch
@@ -19,7 +19,7 @@ GENERATED = ("uniform4096x40", "stencil64", "rmat16")
 ALLOWANCE = 64 << 20
 
 
-def _bytes(a: Tensor) -> int:
+def csr_bytes(a: Tensor) -> int:
     return sum(each.nbytes for each in (a.crow_indices(), a.col_indices(), a.values()))
 
 
@@ -44,7 +44,7 @@ def check_square(c: Tensor, a: Tensor) -> None:
         raise ArithmeticError(f"spgemm is wrong by up to {(error / scale).nan_to_num().max():.2g}")
 
 
-def _peer(a: Tensor) -> Callable[[], object]:
+def peer_call(a: Tensor) -> Callable[[], object]:
     if a.is_cuda:
         return partial(torch.sparse.mm, a, a)
     values = a.values() if a.element_size() > 2 else a.values().float()
@@ -55,23 +55,23 @@ def _peer(a: Tensor) -> Callable[[], object]:
 
 def _measure(table: Table, name: str, a: Tensor, rounds: int) -> float | None:
     def time(call: Callable[[], object]) -> float:
-        return round(_timing.call_time(call, cuda=a.is_cuda, rounds=rounds), 1)
+        return round(median(_timing.call_samples([call], cuda=a.is_cuda, rounds=rounds)), 1)
 
     ours = partial(torch.ops.spmm.spgemm, a, a)
     c = ours()
     check_square(c, a)
-    entries, size = c._nnz(), _bytes(c)
+    entries, size = c._nnz(), csr_bytes(c)
     values = time(partial(torch.ops.spmm.spgemm_values, a, a, c))
     del c
     microseconds = time(ours)
     try:
-        peer = time(_peer(a))
+        peer = time(peer_call(a))
     except RuntimeError as error:
         peer = None
         print(f"{name}: the peer failed: {str(error).splitlines()[0]}")
     memory = {}
     if a.is_cuda:
-        peak, limit = _peak(ours), 1.25 * size + 2 * _bytes(a) + ALLOWANCE
+        peak, limit = _peak(ours), 1.25 * size + 2 * csr_bytes(a) + ALLOWANCE
         memory = {"over_result": round(peak / size, 3), "over_limit": round(peak / limit, 3)}
     table.add(
         matrix=name[:13],

@@ -14,9 +14,9 @@ from torch import Tensor
 
 import torch_spmm  # noqa: F401
 from torch_spmm import _timing
+from torch_spmm._timing import device_name
 
 from . import cublas
-from .report import device_name
 
 PRECISIONS = {
     "float32": torch.float32,
@@ -100,7 +100,7 @@ def _bsr_product(w: Tensor, a: Tensor, tile: int) -> Call:
     return lambda: (blocks @ w.t()).t()
 
 
-def _dense_peers(precision: str, on_gpu: bool) -> Iterator[tuple[str, MakeCall]]:
+def dense_peers(precision: str, on_gpu: bool) -> Iterator[tuple[str, MakeCall]]:
     yield "torch.mm", lambda w, a: partial(torch.mm, w, a)
     if on_gpu and precision == "float32":
         yield "SGEMM", cublas.Sgemm
@@ -129,7 +129,7 @@ def measure(case: Result, kernels: Sequence[str], device: str, *, bsr: bool) -> 
     with precision_setting(case.precision):
         for kernel in kernels:
             case.ours[kernel] = time(partial(_our_call, kernel, case.tile))
-        peers = dict(_dense_peers(case.precision, device == "cuda"))
+        peers = dict(dense_peers(case.precision, device == "cuda"))
         for name, make in (
             peers | ({"BSR": partial(_bsr_product, tile=case.tile)} if bsr else {})
         ).items():

@@ -1,3 +1,6 @@
+import os
+
+import hypothesis
 import pytest
 import torch
 
@@ -6,8 +9,26 @@ from bench.tiles import PRECISIONS, precision_setting
 
 CUDA_KERNELS = ("thread", "vector", "block", "stream", "staged", "panel")
 
+# The same examples on every run; SPMM_EXAMPLES asks for more of them.
+hypothesis.settings.register_profile(
+    "seeded",
+    max_examples=int(os.environ.get("SPMM_EXAMPLES", 25)),
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
 
-def pytest_collection_modifyitems(items):
+
+def pytest_addoption(parser):
+    parser.addoption("--shard", default="0/1", help="i/n runs every nth test, from the ith")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    first, step = map(int, config.getoption("shard").split("/"))
+    items[:] = items[first::step]
     if torch.cuda.is_available():
         memory = torch.cuda.get_device_properties(0).total_memory
         skips = {"large": "needs a GPU with 48 GiB"} if memory < 48 << 30 else {}

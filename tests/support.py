@@ -3,6 +3,8 @@
 import numpy as np
 import torch
 
+import torch_spmm  # noqa: F401
+
 csr_mm = torch.ops.spmm.csr_mm
 csr_addmm = torch.ops.spmm.csr_addmm
 csr_mm_arrays = torch.ops.spmm.csr_mm_arrays

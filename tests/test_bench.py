@@ -12,7 +12,7 @@ from support import small_a, small_x
 
 from bench import __main__ as bench
 from bench import activations, demo, linear, matrices, networks, neurons, tiles
-from bench.reference import Reference
+from torch_spmm._compare.reference import Reference
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_demo_names_a_file_that_it_cannot_read(folder, capsys, name):
     (folder / "cut.npz").write_bytes((folder / "first.npz").read_bytes()[:100])
     with pytest.raises(SystemExit):
         demo.main([str(folder / name)])
-    assert f"{name}: " in capsys.readouterr().err
+    assert re.search(rf"{name}(, line \d+)?: ", capsys.readouterr().err)
 
 
 def test_the_readme_example():

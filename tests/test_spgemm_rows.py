@@ -10,8 +10,6 @@ from support import arrays, from_arrays, poison_free_memory
 
 from torch_spmm._sparse_product import row_sizes
 
-pytestmark = pytest.mark.kernels
-
 SMALL = {"warp_bytes": 1024, "sort_products": 32}
 LIMITS = {
     "usual": {},
@@ -86,6 +84,18 @@ def test_rows_of_every_size(device, columns, order):
         check_all_calls(a, b, reference, limits, patterns)
 
 
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("limits", ["lanes", "teams", "pieces"])
+@pytest.mark.parametrize(("columns", "order"), [(3000, "canonical"), (3_000_000, "unsorted")])
+def test_few_enough_rows_for_a_sanitizer(columns, order, limits):
+    a, b = operands(columns, order)
+    rows = torch.tensor_split(a.col_indices(), a.crow_indices()[1:-1].long())
+    few = [*rows[0:25:3], *rows[52:58], *rows[88:106:4], rows[107]]
+    a, b = from_rows(few, a.shape[1], "cuda"), moved(b, "cuda")
+    check_all_calls(a, b, Reference(a, b), LIMITS[limits], [])
+
+
 @pytest.mark.parametrize("columns", [3000, 3_000_000])
 def test_every_dtype(device, dtype, columns):
     a, b = (moved(each, device, dtype) for each in operands(columns, "canonical"))
@@ -140,6 +150,7 @@ def test_many_tiny_rows(device):
     check_all_calls(a, a, Reference(a, a), {}, [])
 
 
+@pytest.mark.kernels
 def test_fewer_entries_than_rows(device):
     lengths = {0: 3, 77: 400, 4999: 40, 2500: 1}
     a = from_rows([np.arange(lengths.get(i, 0)) % 50 for i in range(5000)], 50, device)

@@ -132,6 +132,11 @@ TORCH_LIBRARY(spmm, m) {
   // What `backward` calls. Tracing it succeeds and running it raises.
   m.def("_no_backward(Tensor grad, SymInt[] size, str op) -> Tensor", compilable);
 
+  // Checks lines of numbers, and spells them plainly for SciPy; see kernels/cpu/table.h.
+  m.def(
+      "_tidy_table(Tensor text, str fields, str separator, int[] bounds, float largest, "
+      "int most_entries) -> (Tensor, int[], str)");
+
   m.def("_host_memory() -> int");
 
   m.def("_has_cuda() -> bool", [] {

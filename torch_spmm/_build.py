@@ -1,0 +1,132 @@
+"""How the library is compiled: with CUDA where there is a toolkit, otherwise for the CPU alone.
+
+setup.py and the rebuild run this file by its path, so it imports nothing from the package.
+
+TORCH_CUDA_ARCH_LIST  the GPUs to build for; by default Turing to Hopper, and PTX for newer ones
+MAX_JOBS              compiler processes at a time
+SPMM_CUDA=0           build for the CPU even though there is a toolkit
+SPMM_DEBUG=1          keep symbols and line information
+SPMM_SANITIZE=1       build the host code for AddressSanitizer and UBSan
+"""
+
+import json
+import mmap
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+
+if TYPE_CHECKING:
+    from setuptools import Extension
+
+LIBRARY = "_C.abi3.so"
+# The variables that a rebuild inherits from the first build, unless they are set anew.
+INHERITED = ("TORCH_CUDA_ARCH_LIST", "SPMM_CUDA")
+DEFAULT_ARCHITECTURES = "7.5 8.0 8.9 9.0a, and PTX for later ones"
+# PyTorch's "9.0a+PTX" would embed compute_90a, which no later card can run.
+_DEFAULT_TARGETS = [
+    *(f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in ("75", "80", "89", "90a")),
+    "-gencode=arch=compute_90,code=compute_90",
+]
+
+
+def running_torch() -> dict[str, str]:
+    """What must be equal for a library to suit a PyTorch."""
+    return {
+        "torch": str(torch.__version__),
+        "commit": str(torch.version.git_version),
+        "cuda": str(torch.version.cuda),
+    }
+
+
+def read_stamp(library: Path) -> dict[str, str]:
+    """The PyTorch and the variables that a library was built with; empty if it does not say."""
+    with library.open("rb") as file:
+        if not file.read(1):
+            return {}
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            start = data.find(b"torch_spmm stamp x")
+            found = re.match(rb"[^x]*x((?:[0-9a-f]{2})+)\0", data[start : start + 4096])
+    return dict(json.loads(bytes.fromhex(found[1].decode()))) if found else {}
+
+
+def _stamp() -> str:
+    """As one token, which needs no quoting on a command line."""
+    stamp = running_torch() | {name: os.environ.get(name, "") for name in INHERITED}
+    return "x" + json.dumps(stamp).encode().hex()
+
+
+def why_no_cuda(switch: str | None) -> str | None:
+    """`switch` is the value of SPMM_CUDA."""
+    if switch == "0":
+        return "SPMM_CUDA is 0"
+    if torch.version.cuda is None:
+        return "this PyTorch has no CUDA support"
+    from torch.utils import cpp_extension
+
+    nvcc = Path(cpp_extension.CUDA_HOME or "/nowhere") / "bin" / "nvcc"
+    if not nvcc.exists():
+        return "no CUDA toolkit was found (put nvcc on PATH, or set CUDA_HOME)"
+    banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+    release = re.search(r"release ((\d+)\.\d+)", banner)
+    if release and release[2] != torch.version.cuda.split(".")[0]:
+        return f"{nvcc} is of CUDA {release[1]}, and this PyTorch needs {torch.version.cuda}"
+    return None
+
+
+def extension(sources: Path) -> "Extension":
+    from torch.utils import cpp_extension
+
+    def files(*suffixes: str) -> list[str]:
+        return sorted(str(path) for path in sources.rglob("*") if path.suffix in suffixes)
+
+    debug = os.environ.get("SPMM_DEBUG") == "1"
+    shared = ["-fopenmp"]
+    cxx = ["-std=c++20", "-O3", "-fvisibility=hidden", "-Wno-psabi", f"-DSPMM_STAMP={_stamp()}"]
+    cxx.append("-g" if debug else "-g0")
+    if sanitize := os.environ.get("SPMM_SANITIZE") == "1":
+        shared += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+        cxx += ["-O1", "-g1", "-fno-sanitize=vptr", "-D_GLIBCXX_ASSERTIONS"]
+    common = {
+        "name": "torch_spmm._C",
+        "include_dirs": [str(sources.resolve())],
+        "depends": files(".h", ".cuh"),
+        "extra_link_args": shared + ([] if debug or sanitize else ["-s"]),
+        "py_limited_api": True,
+    }
+
+    if reason := why_no_cuda(os.environ.get("SPMM_CUDA")):
+        print(f"torch_spmm: building for the CPU only, because {reason}.", file=sys.stderr)
+        return cpp_extension.CppExtension(
+            sources=[name for name in files(".cpp") if not name.endswith("_cuda.cpp")],
+            extra_compile_args={"cxx": shared + cxx},
+            **common,
+        )
+
+    nvcc = ["-std=c++20", "-O3", "-Xcompiler=-fvisibility=hidden", "-Xfatbin=-compress-all"]
+    nvcc += ["-g", "-lineinfo"] if debug else []
+    nvcc += [] if os.environ.get("TORCH_CUDA_ARCH_LIST") else _DEFAULT_TARGETS
+    return cpp_extension.CUDAExtension(
+        sources=files(".cpp", ".cu"),
+        libraries=["cusparse"],
+        extra_compile_args={"cxx": [*shared, *cxx, "-DSPMM_WITH_CUDA"], "nvcc": nvcc},
+        **common,
+    )
+
+
+def build_here(sources: Path) -> None:
+    """Leaves the library in torch_spmm/ under the current folder."""
+    from setuptools import setup
+    from torch.utils import cpp_extension
+
+    setup(
+        name="torch_spmm",
+        packages=[],
+        ext_modules=[extension(sources)],
+        cmdclass={"build_ext": cpp_extension.BuildExtension},
+        script_args=["build_ext", "--build-lib", ".", "--build-temp", "objects"],
+    )

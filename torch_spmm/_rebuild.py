@@ -1,0 +1,113 @@
+"""Builds the library again, into a cache, for a PyTorch that the installed one does not suit."""
+
+import fcntl
+import hashlib
+import json
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from . import _build
+
+_SCRIPT = (
+    "import pathlib, runpy, sys; "
+    "runpy.run_path(sys.argv[1])['build_here'](pathlib.Path(sys.argv[2]))"
+)
+
+
+def _cache() -> Path:
+    if chosen := os.environ.get("SPMM_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "torch_spmm"
+
+
+def _digest(sources: Path, settings: dict[str, str]) -> str:
+    digest = hashlib.sha256(
+        json.dumps(
+            [_build.running_torch(), settings, platform.machine(), platform.libc_ver()]
+        ).encode()
+    )
+    for path in [Path(_build.__file__), *sorted(sources.rglob("*"))]:
+        if path.is_file():
+            digest.update(path.name.encode() + path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _compile(sources: Path, library: Path, settings: dict[str, str]) -> bool:
+    """The library appears whole or not at all. The compiler's words go beside it."""
+    environment = {name: value for name, value in (os.environ | settings).items() if value}
+    environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(each) for each in sys.path if each)
+    # Ninja is there even if the environment is not activated.
+    environment["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+    with (
+        tempfile.TemporaryDirectory(dir=library.parent) as work,
+        library.with_suffix(".log").open("w") as log,
+    ):
+        command = [sys.executable, "-c", _SCRIPT, _build.__file__, str(sources)]
+        run = subprocess.run(
+            command, cwd=work, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
+        if run.returncode == 0:
+            Path(work, "torch_spmm", _build.LIBRARY).replace(library)
+    return run.returncode == 0
+
+
+def _describe(stamp: dict[str, str], other: dict[str, str]) -> str:
+    if not stamp:
+        return "an unknown PyTorch"
+    detail = f" (commit {stamp['commit'][:8]}, CUDA {stamp['cuda']})"
+    return f"PyTorch {stamp['torch']}" + (detail if stamp["torch"] == other.get("torch") else "")
+
+
+def rebuilt_library(sources: Path, stamp: dict[str, str]) -> Path:
+    """Built by the first process that asks, while any others wait. Raises ImportError."""
+    running = _build.running_torch()
+    mismatch = (
+        f"torch_spmm was built for {_describe(stamp, running)}, "
+        f"but {_describe(running, stamp)} is running"
+    )
+
+    def refusal(cause: str, remedy: str) -> ImportError:
+        back = f", or go back to PyTorch {stamp['torch']}" if stamp else ""
+        return ImportError(f"{mismatch}, and {cause}. {remedy} and import it again{back}.")
+
+    settings = {name: os.environ.get(name, stamp.get(name, "")) for name in _build.INHERITED}
+    folder = _cache() / f"torch-{running['torch']}-{_digest(sources, settings)}"
+    if (folder / "cuda.so").exists():
+        return folder / "cuda.so"
+    no_cuda = _build.why_no_cuda(settings["SPMM_CUDA"])
+    library = folder / ("cpu.so" if no_cuda else "cuda.so")
+    if library.exists():
+        return library
+    compiler = shlex.split(os.environ.get("CXX") or "c++")[0]
+    if shutil.which(compiler) is None:
+        cause = f"there is no C++ compiler ({compiler}) to rebuild it with"
+        raise refusal(cause, "Install g++ (and for a GPU the CUDA toolkit)")
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                print(f"{mismatch}. Waiting for another process to build it.", file=sys.stderr)
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if library.exists():
+                return library
+            only = f" It will be for the CPU only, because {no_cuda}." if no_cuda else ""
+            notice = f"{mismatch}. Rebuilding it once into {folder}, which takes minutes.{only}"
+            print(notice, file=sys.stderr, flush=True)
+            if _compile(sources, library, settings):
+                return library
+    except OSError as error:
+        raise refusal(
+            f"it could not be rebuilt: {error}", "Set SPMM_CACHE to a writable folder"
+        ) from None
+    cause = f"rebuilding it failed; {library.with_suffix('.log')} says why"
+    raise refusal(cause, "Set CXX to a working C++20 compiler, or upgrade torch_spmm,")
