@@ -1,6 +1,7 @@
 """Builds the library, and ships its sources beside it. torch_spmm/_build.py has the options."""
 
 import runpy
+import shutil
 from pathlib import Path
 
 from setuptools import setup
@@ -11,7 +12,9 @@ from torch.utils import cpp_extension
 class BuildPyWithSources(build_py):  # type: ignore[misc]
     def run(self) -> None:
         super().run()
-        self.copy_tree("csrc", str(Path(self.build_lib, "torch_spmm", "_csrc")))
+        shipped = Path(self.build_lib, "torch_spmm", "_csrc")
+        shutil.rmtree(shipped, ignore_errors=True)  # a rebuild would compile any stale file
+        shutil.copytree("csrc", shipped)
 
 
 setup(

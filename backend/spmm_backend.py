@@ -16,20 +16,19 @@ from setuptools.build_meta import (  # noqa: F401
 )
 
 _FIND_TORCH = """
-import importlib.metadata, importlib.util, pathlib
+import importlib.metadata, sys
 if [int(part) for part in importlib.metadata.version("torch").split(".")[:2]] >= [2, 11]:
-    print(pathlib.Path(importlib.util.find_spec("torch").origin).parents[1])
+    print(*sys.path[1:], sep="\\n")
 """
 # -E makes Python ignore the variables by which pip hides them.
-_FOLDER = subprocess.run(
+_USERS_PATH = subprocess.run(
     [sys.executable, "-E", "-c", _FIND_TORCH], capture_output=True, text=True
-).stdout.strip()
-if _FOLDER:
-    sys.path.append(_FOLDER)
+).stdout.splitlines()
+sys.path += [folder for folder in _USERS_PATH if folder not in sys.path]
 
 
 def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
-    return [] if _FOLDER else ["torch>=2.11"]
+    return [] if _USERS_PATH else ["torch>=2.11"]
 
 
 get_requires_for_build_sdist = get_requires_for_build_editable = get_requires_for_build_wheel

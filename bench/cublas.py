@@ -61,8 +61,12 @@ class Sgemm:
         return out
 
 
+class NoSuchAlgorithm(RuntimeError):
+    pass
+
+
 class Lt:
-    """cuBLASLt with the algorithm at place `rank` of its heuristic; IndexError past the last."""
+    """cuBLASLt with the algorithm at place `rank` of its heuristic."""
 
     def __init__(self, a: Tensor, b: Tensor, *, tf32: bool, rank: int = 0) -> None:
         self._made: list[tuple[str, c_void_p]] = []
@@ -81,7 +85,9 @@ class Lt:
         found, count = (_Heuristic * MOST_ALGORITHMS)(), c_int()
         problem = native.handle("cublasLt"), self._product, *self._layouts
         _lt("MatmulAlgoGetHeuristic", *problem, wishes, MOST_ALGORITHMS, found, byref(count))
-        self._algorithm = found[: count.value][rank].algorithm
+        if rank >= count.value:
+            raise NoSuchAlgorithm(f"the heuristic has {count.value} algorithms")
+        self._algorithm = found[rank].algorithm
 
     def _create(self, kind: str, *arguments: object) -> c_void_p:
         made = c_void_p()

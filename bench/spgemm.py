@@ -44,7 +44,7 @@ def check_square(c: Tensor, a: Tensor) -> None:
         raise ArithmeticError(f"spgemm is wrong by up to {(error / scale).nan_to_num().max():.2g}")
 
 
-def peer_call(a: Tensor) -> Callable[[], object]:
+def peer_call(a: Tensor) -> Callable[[], Tensor]:
     if a.is_cuda:
         return partial(torch.sparse.mm, a, a)
     values = a.values() if a.element_size() > 2 else a.values().float()

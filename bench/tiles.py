@@ -135,7 +135,7 @@ def measure(case: Result, kernels: Sequence[str], device: str, *, bsr: bool) -> 
         ).items():
             try:
                 case.peers[name] = time(make)
-            except IndexError:  # the heuristic has no more algorithms
+            except cublas.NoSuchAlgorithm:
                 continue
             except (RuntimeError, ArithmeticError) as error:
                 case.peers[name] = str(error).splitlines()[0]

@@ -61,7 +61,8 @@ def attempt(kernel, array, place, value, cause):
             error = str(raised)
         printed.seek(0)
         text = printed.read()
-    if "device-side assert" in error and cause in text:
+    # On a busy card, the launch of the next kernel may be the one to see it.
+    if ("device-side assert" in error or "launch failure" in error) and cause in text:
         return None
     return f"{kernel}, {array}[{place}] = {value}: {error[:200]} / {text[:300]}"
 

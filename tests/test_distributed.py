@@ -78,6 +78,8 @@ def check_errors(mesh):
     if mesh.size() > 1:
         with pytest.raises(RuntimeError, match=r"rank 1 has torch\.float32 2 x 7"):
             shard_rows(random_csr([1, 1], 6 + rank), mesh, local=True)
+        with pytest.raises(RuntimeError, match="entries differ"):
+            shard_rows(a * (rank + 1), mesh)
     arrays(a)[1][3] = 6 if rank == 0 else 0
     with pytest.raises(RuntimeError, match="rank 0 is invalid" if rank else "row 1 has column 6"):
         shard_rows(a, mesh)

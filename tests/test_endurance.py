@@ -146,7 +146,7 @@ def _graph(rows):
 
 
 def _spgemm(scale):
-    a = _graph(100_000 * scale)
+    a = _graph(300_000 * scale)
     b = random_csr([8] * a.shape[0], a.shape[0], "cuda")
     return partial(ops.spgemm, a, b)
 
@@ -157,7 +157,7 @@ def _randn(*shape):
 
 # Sizes at which the operands have left L2 already; each does `scale` times the work.
 GROWING = {
-    "csr_mm": lambda s: partial(ops.csr_mm, _graph(100_000 * s), _randn(100_000 * s, 256)),
+    "csr_mm": lambda s: partial(ops.csr_mm, _graph(1_000_000 * s), _randn(1_000_000 * s, 64)),
     "prepare": lambda s: partial(torch_spmm.prepare, _graph(100_000 * s)),
     "spgemm": _spgemm,
     "tile_mm": lambda s: partial(

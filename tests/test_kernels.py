@@ -85,6 +85,8 @@ SHAPES = [
     *(("thread", {"across": lanes, "chunk": 1024}) for lanes in (1, 4, 32)),
     *(("vector", {"across": 1, "along": lanes, "chunk": 64}) for lanes in (2, 8, 32)),
     ("vector", {"across": 4, "along": 4, "chunk": 0}),
+    ("vector", {"across": 1, "along": 4, "run": 2}),
+    *(("staged", {"across": lanes, "repack": 1}) for lanes in (8, 32)),
     ("block", {"across": 2, "chunk": 1000}),
     ("panel", {"capacity": 30_000}),  # so large that uneven rows do not fall back
     ("panel", {"capacity": 30_000, "threads": 64}),
@@ -101,6 +103,8 @@ SHAPES = [
         ("power law", 200, "sum", torch.float32),
         ("power law", 37, "amax", torch.float16),
         ("band", 72, "mean", torch.float32),
+        ("power law", 47, "sum", torch.float32),
+        ("band", 139, "sum", torch.float16),
         ("one long row", 24, "mean", torch.float64),
         ("rows that end with chunks", 136, "sum", torch.bfloat16),
     ],

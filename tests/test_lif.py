@@ -78,6 +78,16 @@ def test_any_shape_with_parameters_for_each_neuron(device, dtype, shape):
     assert_equal(lif(x, beta, threshold, bias=0.125 * threshold, counts=True)[0], result[0].sum(0))
 
 
+@pytest.mark.parametrize("layout", [torch.strided, torch.sparse_csr], ids=["dense", "csr"])
+def test_autocast_changes_nothing(device, dtype, layout):
+    x, weight = _eighths(9, 3, 50, device=device, dtype=dtype), _weights(50, device, dtype)
+    given = weight if layout == torch.strided else weight.to_sparse_csr()
+    with torch.autocast(device, torch.bfloat16):
+        results = lif(x, 0.5, 1.0), recurrent_lif(x, given, 0.5, 1.0)
+    _check(results[0], _loop(x, 0.5, 1))
+    _check(results[1], _loop(x, 0.5, 1, weight))
+
+
 def test_any_strides(device):
     x = _eighths(6, 12, 80, device=device)
     for view in (x.transpose(0, 1), x[:, :, 1::2], x.permute(1, 2, 0), x[0, :4].expand(9, 4, 80)):

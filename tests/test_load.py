@@ -25,6 +25,7 @@ MATRIX = [[0, 1.5, 0], [0, 0, -2], [0.25, 0, 0]]
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 MTX = BANNER + "% a comment\n3 3 3\n1 2 1.5\n3 1 0.25\n2 3 -2\n"
 EDGES = "0 1 1.5\n2 0 0.25\n1 2 -2\n"
+PADDING = "%" * 300 + "\n"
 SMTX = "3, 3, 3\n0 1 2 3 \n1 2 0 \n"
 
 
@@ -148,6 +149,19 @@ def test_spellings_of_a_number(loaded, spelled, value):
         ",a,b,score\n0,0,1,1.5\n1,2,0,0.25\n2,1,2,-2\n",
         'Source,Target,Type,Label,Weight\n0,1,Directed,"a, b",1.5\n2,0,,,0.25\n1,2,x,y,-2\n',
         "My graph\n\nnode_1 node_2 w\n0.0 1.0e+00 1.5\n2 0 0.125\n1 2 -2\n2 0 0.125\n",
+        "My graph\n" + EDGES,
+        "# Nodes: 3 Edges: 3\n# edges: to from\n" + EDGES,
+        "# weight,source,target\n1.5,0,1\n0.25,2,0\n-2,1,2\n",
+        "#,source,target,weight\n1,0,1,1.5\n2,2,0,0.25\n3,1,2,-2\n",
+        "Unnamed: 0,a,b,score\n0,0,1,1.5\n1,2,0,0.25\n2,1,2,-2\n",
+        ",,from,to,weight\n,,0,1,1.5\n,,2,0,0.25\n,,1,2,-2\n",
+        "weight\tsource\ttarget\tlabel\n1.5\t0\t1\t\n0.25\t2\t0\ta b\n-2\t1\t2\t\n",
+        "tail head weight\n" + EDGES,
+        "head tail weight\n" + EDGES,
+        "id1 id2 score\n" + EDGES,
+        "от до вес\n" + EDGES,
+        "% asym signed\n% 3 3 3\n0 1 1.5 99\n2 0 0.25 99\n1 2 -2 99\n",
+        "0 1 {'weight': 1.5}\n2 0 {'weight': np.float64(0.25)}\n1 2 {'weight': -2}\n",
     ],
 )
 def test_edge_lists(loaded, contents):
@@ -155,10 +169,22 @@ def test_edge_lists(loaded, contents):
 
 
 @pytest.mark.parametrize(
-    "contents", ["0 2\n0 2\n1 0\n", "u,v\n0,2\n0,2\n1,0", "src,dst,timestamp\n0,2,9\n0,2,9\n1,0,9"]
+    "contents",
+    [
+        "0 2\n0 2\n1 0\n",
+        "u,v\n0,2\n0,2\n1,0",
+        "src,dst,timestamp\n0,2,9\n0,2,9\n1,0,9",
+        "# src dst time\n0 2 9\n0 2 9\n1 0 9",
+        "index,source,target\n0,0,2\n1,0,2\n2,1,0",
+        "0 2 {}\n0 2 {}\n1 0 {}\n",
+    ],
 )
 def test_edges_without_weights(loaded, contents):
     assert_equal(loaded("a.edges", contents).to_dense(), [[0, 0, 2], [1, 0, 0], [0, 0, 0]])
+
+
+def test_a_header_shows_that_the_first_line_is_not_counts(loaded):
+    assert_equal(loaded("a.txt", "source target\n1 1\n0 1\n").to_dense(), [[0, 1], [0, 1]])
 
 
 @pytest.mark.parametrize("kind", [np.float64, np.float32, np.int8, bool])
@@ -231,9 +257,25 @@ DAMAGED = [
     ("a.csv", "0;1;2,5\n0;2;1.500\n", "line 2: line 1 has a decimal comma"),
     ("a.csv", "0,x\n0,1\n", "line 1: expected a column index"),
     ("a.csv", "x,y\nx,z\nx,w\n0,1\n", "line 1: "),
+    ("a.csv", "0,1\n1.23457E+06,2\n", "line 2: expected a row index"),
+    ("a.csv", 'source,target,note\n0,1,"a\n5,6,b"\n', "line 2: a quote is not closed"),
     ("a.csv", "0,1\n-1,2\n", "line 2: the row index '-1'"),
     ("a.csv", f"0,1\n{10**15},2\n", "line 2: .* GiB to load"),
     ("a.csv", "a,b,c,d\n0,1,2,3\n", "line 1: cannot tell which"),
+    *(("a.csv", f"{bad}\n1,2,3\n", "line 1: expected a header or an edge")
+      for bad in ("O,l,1.5", "'0','1','2'", "NA,NA,NA", "\0\0\0", "source,target,weight0,1,2")),
+    *(("a.csv", f"{names}\n0,1,2\n", "line 1: cannot tell which")
+      for names in ("id,a,b", "no,source,target", "to,frm,weight")),
+    ("a.csv", ",,1.5\n1,2,3\n", "line 1: expected a row index"),
+    ("a.csv", "#N/A,1\n1,2\n", "line 1: expected a row index, but got '#N/A'"),
+    ("a.csv", "0,1\n#REF!,2\n", "line 2: expected a row index, but got '#REF!'"),
+    ("a.txt", '"V1" "V2"\n"1" 0 1\n', "line 2: line 1 names 2 fields, but this has 3"),
+    ("a.txt", "source target weight\n0 1\n", "line 2: line 1 names 3 fields, but this has 2"),
+    ("a.txt", "3 2\n0 1\n1 2\n", "line 1: '3 2' may be an edge, or count"),
+    ("a.txt", MTX.replace("Market", "Markt"), "line 3: '3 3 3' may be an edge, or count"),
+    ("a.txt", "# Nodes: 3 Edges: 4\n" + EDGES, "line 4: .* 4 edges, but the file ends after 3"),
+    ("a.txt", "0 1 {}\n1 2 {'cost': 2}\n", "line 2: expected a number"),
+    ("a.mtx", MTX.replace("general", "général"), "line 1: .* not supported: 'général'"),
     ("a.smtx", SMTX.replace("1 2 0", "1 2"), "line 3: expected 3 columns, but found 2"),
     ("a.smtx", SMTX.replace("1 2 0", "1 3 0"), "line 3: expected columns below 3"),
     ("a.smtx", SMTX.replace("1 2 0", "1 2.0 0"), "line 3: expected columns, but got '2.0'"),
@@ -258,6 +300,9 @@ DAMAGED = [
 def test_damaged_files(loaded, name, contents, message):
     with pytest.raises(ValueError, match=f"{name}(, |: ).*({message})"):
         loaded(name, contents)
+    if isinstance(contents, str) and not re.search("entries are|after|expected a matrix", message):
+        with pytest.raises(ValueError, match=f"{name}(, |: ).*({message})"):
+            loaded(name, f"{contents}\n{PADDING}")
 
 
 def test_nothing_is_unpickled(loaded, tmp_path):
@@ -271,6 +316,27 @@ def test_nothing_is_unpickled(loaded, tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
+@pytest.mark.parametrize(
+    ("separator", "ending"), [(" ", "\n"), ("\t", "\r\n"), (",", "\r\n"), (";", "\r")]
+)
+def test_many_lines_of_every_length(loaded, separator, ending):
+    """Only lines that are far from the end of a block are scanned as plain ones."""
+    columns = [10**power + step for power in range(1, 18) for step in (-1, 0, 123)]
+    values = [f"{i - 20.25:.{i % 31}{'fe'[i % 2]}}" for i in range(len(columns))]
+    body = "".join(f"1 {j} {value}{ending}" for j, value in zip(columns, values, strict=True))
+    a = loaded(
+        "a.mtx", f"{BANNER}1 {max(columns)} {len(columns)}\n{body}{PADDING}", dtype=torch.float64
+    )
+    expected = sorted((j - 1, float(value)) for j, value in zip(columns, values, strict=True))
+    assert list(zip(a.col_indices().tolist(), a.values().tolist(), strict=True)) == expected
+    edges = "".join(separator.join(map(str, (i, 3 * i, i - 7))) + ending for i in range(400))
+    a = loaded("a.csv", edges)
+    assert (a.col_indices().tolist(), a.values().tolist()) == (
+        [*range(0, 1200, 3)],
+        [*range(-7, 393)],
+    )
+
+
 @given(st.text("0123456789+-.,eEdDxinf_ ", min_size=1, max_size=9).map(str.strip))
 def test_a_number_is_read_whole_or_refused(loaded, spelled):
     try:
@@ -278,7 +344,7 @@ def test_a_number_is_read_whole_or_refused(loaded, spelled):
         refused = np.isinf(expected) and "inf" not in spelled
     except ValueError:
         refused = True
-    contents = f"{BANNER}1 1 1\n1 1 {spelled}\n"
+    contents = f"{BANNER}1 1 1\n1 1 {spelled}\n{PADDING}"
     if refused:
         with pytest.raises(ValueError, match="line 3"):
             loaded("a.mtx", contents, dtype=torch.float64)
@@ -288,11 +354,13 @@ def test_a_number_is_read_whole_or_refused(loaded, spelled):
 
 SAMPLES = [
     ("a.mtx", MTX.encode()),
+    ("a.txt", (EDGES * 12).encode()),
     ("a.mtx", f"{SYMMETRIC}3 3 2\n2 1 5\n3 3 1\n".encode()),
     ("a.mtx", b"%%MatrixMarket matrix array integer skew-symmetric\n3 3\n1\n2\n3\n"),
     ("a.mtx.gz", gzip.compress(MTX.encode(), mtime=0)),
     ("a.csv", b'source;target;note;weight\n0;1;"x";1,5\n2;0;;3\n'),
     ("a.txt", EDGES.encode()),
+    ("a.txt", b"# from to weight\n0 1 {}\n1 2 {'weight': 2}\n"),
     ("a.smtx", SMTX.encode()),
     ("a.npz", npz()),
 ]

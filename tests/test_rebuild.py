@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import torch_spmm
 from torch_spmm import _build, _library
 
 pytestmark = pytest.mark.whole_process
@@ -94,7 +95,12 @@ def test_importing_starts_nothing_heavy():
     others = [
         name for name in added if name.split(".")[0] not in ("torch_spmm", *sys.stdlib_module_names)
     ]
-    assert set(others) <= {"torch.nn.utils.prune"}
+    assert others == []
+
+
+def test_every_public_name_is_there():
+    assert all(getattr(torch_spmm, name).__name__.endswith(name) for name in torch_spmm.__all__)
+    assert not hasattr(torch_spmm, "spmm")
 
 
 def test_from_libtorch():

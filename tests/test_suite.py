@@ -6,9 +6,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+import scipy.sparse
 import torch
 
-from bench import loading, matrices, profile
+from bench import figures, loading, matrices, profile
 from bench.suite import __main__ as suite
 from bench.suite import sweeps
 
@@ -136,3 +137,11 @@ def test_profile(tmp_path):
     assert all(float(first[name]) >= 0 for name in profile.METRICS)
     assert "bound by" in (tmp_path / "summary.txt").read_text()
     assert (tmp_path / "report.ncu-rep").stat().st_size > 0
+
+
+def test_figures_go_on_after_a_failure(tmp_path):
+    scipy.sparse.save_npz(tmp_path / "cora.npz", scipy.sparse.eye_array(40, format="csr"))
+    arguments = [str(tmp_path), "--out", str(tmp_path / "out"), "--only"]
+    with pytest.raises(SystemExit, match=r"These failed: networks, eager$"):
+        figures.main([*arguments, "networks", "prepared", "eager"])
+    assert len(json.loads((tmp_path / "out" / "prepared.json").read_text())["results"]) == 2

@@ -1,5 +1,7 @@
 """tile_mask and tile_mm: every kernel, forced, against float64."""
 
+from functools import partial
+
 import pytest
 import torch
 from support import assert_equal, poison_free_memory, random_dense
@@ -87,6 +89,25 @@ TILINGS = {
     "large": {"small_tiles": False, "pairs": False},
     "pairs": {"small_tiles": False, "pairs": True},
 }
+
+
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    ("inner", "width", "live"), [(1096, 600, 0.1), (200, 4400, 0.2), (96, 512, 1)]
+)
+@pytest.mark.parametrize("pairs", [False, True])
+def test_regrouped_strips_give_the_same_bits(precision, inner, width, live, pairs):
+    w, a = _operands((136, inner, width), live, "cuda", precision)
+    a[:, 64:160] = 0
+    tuned = partial(torch.ops.spmm._tile_tuned, w, a, small_tiles=False, pairs=pairs)
+    expected = tuned(window=0)
+    assert_matmul(expected, w, a)
+    for window in (8, 16):
+        poison_free_memory("cuda", 136 * width)
+        assert torch.equal(tuned(window=window), expected)
+    w[7, ::9] = torch.inf
+    assert_equal(tuned(window=16), tuned(window=16))
 
 
 @pytest.mark.cuda

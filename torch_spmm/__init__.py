@@ -3,18 +3,49 @@
 Importing this package registers the operators under ``torch.ops.spmm``.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from . import _library  # noqa: F401
 
 # isort: split
-from . import _fake, _vmap, distributed, nn  # noqa: F401
-from ._calibrate import calibrate
+from . import _fake, _vmap  # noqa: F401
 from ._construct import from_edge_index, from_scipy
 from ._functional import addmm, mm
-from ._inspect import Explanation, explain, validate
 from ._load import load
 from ._prepared import PreparedMatrix, prepare
-from ._snn import convert_snn
-from ._sparsify import sparsify
+
+# What only builds or inspects a model is imported on first use, which halves the time of importing.
+_MODULES = {
+    "Explanation": "._inspect",
+    "calibrate": "._calibrate",
+    "convert_snn": "._snn",
+    "distributed": ".distributed",
+    "explain": "._inspect",
+    "nn": ".nn",
+    "sparsify": "._sparsify",
+    "validate": "._inspect",
+}
+
+if TYPE_CHECKING:
+    from . import distributed, nn
+    from ._calibrate import calibrate
+    from ._inspect import Explanation, explain, validate
+    from ._snn import convert_snn
+    from ._sparsify import sparsify
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = importlib.import_module(_MODULES[name], __name__)
+        globals()[name] = module if _MODULES[name] == f".{name}" else getattr(module, name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Explanation",

@@ -15,6 +15,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -75,6 +76,11 @@ def why_no_cuda(switch: str | None) -> str | None:
     release = re.search(r"release ((\d+)\.\d+)", banner)
     if release and release[2] != torch.version.cuda.split(".")[0]:
         return f"{nvcc} is of CUDA {release[1]}, and this PyTorch needs {torch.version.cuda}"
+    with tempfile.NamedTemporaryFile("w", suffix=".cu", buffering=1) as probe:
+        probe.write("#include <cublas_v2.h>\n#include <cusparse.h>\n")
+        said = subprocess.run([nvcc, "-M", probe.name], capture_output=True, text=True).stderr
+    if missing := re.search(r"(\w+\.h): No such file", said):
+        return f"the CUDA toolkit of {nvcc} has no {missing[1]}"
     return None
 
 

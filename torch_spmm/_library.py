@@ -29,7 +29,8 @@ def _suitable_library() -> Path:
 def _refuse_cuda(*args: object, **kwargs: object) -> NoReturn:
     raise RuntimeError(
         "torch_spmm got CUDA tensors, but was built for the CPU only. Put the nvcc of PyTorch's "
-        f"CUDA ({torch.version.cuda}) on PATH, or set CUDA_HOME, and install it again."
+        f"CUDA ({torch.version.cuda}) on PATH, or set CUDA_HOME, and install it again "
+        "with pip's --force-reinstall --no-cache-dir --no-deps."
     )
 
 

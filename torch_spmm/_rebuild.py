@@ -24,7 +24,9 @@ _SCRIPT = (
 def _cache() -> Path:
     if chosen := os.environ.get("SPMM_CACHE"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "torch_spmm"
+    return Path(
+        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torch_spmm"
+    ).absolute()
 
 
 def _digest(sources: Path, settings: dict[str, str]) -> str:
@@ -39,23 +41,21 @@ def _digest(sources: Path, settings: dict[str, str]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _compile(sources: Path, library: Path, settings: dict[str, str]) -> bool:
-    """The library appears whole or not at all. The compiler's words go beside it."""
-    environment = {name: value for name, value in (os.environ | settings).items() if value}
+def _compile(sources: Path, library: Path, settings: dict[str, str]) -> None:
+    """The library appears whole or not at all, and the compiler's words beside it when it ends."""
+    plain = os.environ | settings | {"SPMM_DEBUG": "", "SPMM_SANITIZE": ""}
+    environment = {name: value for name, value in plain.items() if value}
     environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(each) for each in sys.path if each)
     # Ninja is there even if the environment is not activated.
     environment["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
-    with (
-        tempfile.TemporaryDirectory(dir=library.parent) as work,
-        library.with_suffix(".log").open("w") as log,
-    ):
+    with tempfile.TemporaryDirectory(dir=library.parent) as work:
         command = [sys.executable, "-c", _SCRIPT, _build.__file__, str(sources)]
         run = subprocess.run(
-            command, cwd=work, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            command, cwd=work, env=environment, stdin=subprocess.DEVNULL, capture_output=True
         )
         if run.returncode == 0:
             Path(work, "torch_spmm", _build.LIBRARY).replace(library)
-    return run.returncode == 0
+    library.with_suffix(".log").write_bytes(run.stdout + run.stderr)
 
 
 def _describe(stamp: dict[str, str], other: dict[str, str]) -> str:
@@ -65,20 +65,37 @@ def _describe(stamp: dict[str, str], other: dict[str, str]) -> str:
     return f"PyTorch {stamp['torch']}" + (detail if stamp["torch"] == other.get("torch") else "")
 
 
-def rebuilt_library(sources: Path, stamp: dict[str, str]) -> Path:
-    """Built by the first process that asks, while any others wait. Raises ImportError."""
-    running = _build.running_torch()
-    mismatch = (
-        f"torch_spmm was built for {_describe(stamp, running)}, "
-        f"but {_describe(running, stamp)} is running"
-    )
+class _Refusal(Exception):
+    """The cause, and the remedy."""
 
-    def refusal(cause: str, remedy: str) -> ImportError:
-        back = f", or go back to PyTorch {stamp['torch']}" if stamp else ""
-        return ImportError(f"{mismatch}, and {cause}. {remedy} and import it again{back}.")
 
-    settings = {name: os.environ.get(name, stamp.get(name, "")) for name in _build.INHERITED}
-    folder = _cache() / f"torch-{running['torch']}-{_digest(sources, settings)}"
+def _build_once(sources: Path, library: Path, settings: dict[str, str], notice: str) -> None:
+    log = library.with_suffix(".log")
+
+    def last_attempt() -> int:
+        return log.stat().st_mtime_ns if log.exists() else 0
+
+    attempt = last_attempt()
+    library.parent.mkdir(parents=True, exist_ok=True)
+    with library.with_suffix(".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print("torch_spmm is waiting for another process to rebuild it.", file=sys.stderr)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        # A build that ended meanwhile is not tried again, whether it worked or not.
+        if not library.exists() and last_attempt() == attempt:
+            print(notice, file=sys.stderr, flush=True)
+            _compile(sources, library, settings)
+    if not library.exists():
+        raise _Refusal(
+            f"rebuilding it failed; {log} says why",
+            "Upgrade torch_spmm or the compiler, or set SPMM_CUDA=0 if nvcc failed,",
+        )
+
+
+def _cached_library(sources: Path, settings: dict[str, str], mismatch: str) -> Path:
+    folder = _cache() / f"torch-{_build.running_torch()['torch']}-{_digest(sources, settings)}"
     if (folder / "cuda.so").exists():
         return folder / "cuda.so"
     no_cuda = _build.why_no_cuda(settings["SPMM_CUDA"])
@@ -88,26 +105,26 @@ def rebuilt_library(sources: Path, stamp: dict[str, str]) -> Path:
     compiler = shlex.split(os.environ.get("CXX") or "c++")[0]
     if shutil.which(compiler) is None:
         cause = f"there is no C++ compiler ({compiler}) to rebuild it with"
-        raise refusal(cause, "Install g++ (and for a GPU the CUDA toolkit)")
+        raise _Refusal(cause, "Install g++ (and for a GPU the CUDA toolkit)")
+    only = f" It will be for the CPU only, because {no_cuda}." if no_cuda else ""
+    notice = f"{mismatch}. Rebuilding it once into {folder}, which takes minutes.{only}"
+    _build_once(sources, library, settings, notice)
+    return library
 
+
+def rebuilt_library(sources: Path, stamp: dict[str, str]) -> Path:
+    """Built by the first process that asks, while any others wait. Raises ImportError."""
+    running = _build.running_torch()
+    mismatch = (
+        f"torch_spmm was built for {_describe(stamp, running)}, "
+        f"but {_describe(running, stamp)} is running"
+    )
+    settings = {name: os.environ.get(name, stamp.get(name, "")) for name in _build.INHERITED}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "lock").open("w") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                print(f"{mismatch}. Waiting for another process to build it.", file=sys.stderr)
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            if library.exists():
-                return library
-            only = f" It will be for the CPU only, because {no_cuda}." if no_cuda else ""
-            notice = f"{mismatch}. Rebuilding it once into {folder}, which takes minutes.{only}"
-            print(notice, file=sys.stderr, flush=True)
-            if _compile(sources, library, settings):
-                return library
+        return _cached_library(sources, settings, mismatch)
+    except _Refusal as refusal:
+        cause, remedy = refusal.args
     except OSError as error:
-        raise refusal(
-            f"it could not be rebuilt: {error}", "Set SPMM_CACHE to a writable folder"
-        ) from None
-    cause = f"rebuilding it failed; {library.with_suffix('.log')} says why"
-    raise refusal(cause, "Set CXX to a working C++20 compiler, or upgrade torch_spmm,")
+        cause, remedy = f"it could not be rebuilt: {error}", "Set SPMM_CACHE to a writable folder"
+    back = f", or go back to PyTorch {stamp['torch']}" if stamp else ""
+    raise ImportError(f"{mismatch}, and {cause}. {remedy} and import it again{back}.")

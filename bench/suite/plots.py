@@ -6,6 +6,7 @@ from statistics import geometric_mean
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from .records import Record, by_case, fastest
 
@@ -65,6 +66,10 @@ def _against_sparsity(records: Sequence[Record], device: str) -> Figure | None:
                 kept, times, errors, label=name, color=_COLORS[name], marker=".", capsize=3
             )
         axes.set(xscale="log", yscale="log", xlabel="zeros", ylabel="microseconds")
+        axes.set_ylim(min(r.low for r in series) / 1.5, max(r.high for r in series) * 1.5)
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set_yticks([], minor=True)
         ticks = sorted({each.sparsity for each in series})
         axes.set_xticks([1 - each for each in ticks], [f"{each * 100:g}%" for each in ticks])
         axes.set_xticks([], minor=True)

@@ -47,7 +47,7 @@ def _records(point: Point, device: str, blank: Record) -> Iterator[Record]:
                 high=high,
                 gflops=round(work.flops / median / 1e3, 3),
                 gigabytes_per_second=round(work.bytes / median / 1e3, 3),
-                floor_share=round(floor / median, 4),
+                floor_share=float(f"{floor / median:.3g}"),
             )
 
 

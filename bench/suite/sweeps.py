@@ -74,8 +74,8 @@ def _points(sweep: object, folder: Path | None) -> Iterator[Point]:
         axes["matrix"] = [each for name in axes["matrix"] for each in _sources(name, folder)]
     kernels = tuple(axes.pop("kernels", ()))
     order = [key for key in ("matrix", "size", "sparsity", "op", "dtype", "width") if key in axes]
-    for values in itertools.product(*(axes[key] for key in order)):
-        yield Point(**dict(zip(order, values, strict=True)), kernels=kernels)
+    for chosen in itertools.product(*(axes[key] for key in order)):
+        yield Point(**dict(zip(order, chosen, strict=True)), kernels=kernels)
 
 
 def read(path: Path, folder: Path | None) -> list[Point]:

@@ -82,6 +82,12 @@ Tensor leading_as_rows(const Tensor& x) {
   return x.reshape({c10::multiply_integers(x.sizes().slice(0, x.dim() - 1)), x.size(-1)});
 }
 
+Tensor empty_with_width(const Tensor& x, int64_t width, const Tensor& like) {
+  at::DimVector shape(x.sizes());
+  shape.back() = width;
+  return like.new_empty(shape);
+}
+
 Tensor activate(Activation activation, Tensor x) {
   if (activation == Activation::kRelu) x.relu_();
   if (activation == Activation::kGelu) at::gelu_(x);

@@ -47,6 +47,9 @@ inline int64_t stride_of(const Tensor& tensor, int64_t dim, int64_t otherwise) {
 // [..., n] as a matrix; a view where the strides allow.
 Tensor leading_as_rows(const Tensor& x);
 
+// Of x's shape but for its last size, with the dtype and device of `like`.
+Tensor empty_with_width(const Tensor& x, int64_t width, const Tensor& like);
+
 // In place.
 Tensor activate(Activation activation, Tensor x);
 

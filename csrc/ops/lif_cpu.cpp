@@ -42,6 +42,8 @@ class Feedback {
 void run(const LifCall& call) {
   const spike::Sequence& s = call.sequence;
   if (call.weight.empty()) return cpu::run_lif(s, {0, s.steps}, nullptr, nullptr);
+  // The feedback is read as raw memory, so it must keep its dtype.
+  const c10::impl::ExcludeDispatchKeyGuard keeps_dtype(c10::autocast_dispatch_keyset);
   const Feedback feedback(call);
   const Tensor last = call.results[2].view({s.batch, s.width});
   call.first_spikes.defined() ? last.copy_(call.first_spikes.view_as(last)) : last.zero_();

@@ -97,8 +97,8 @@ TORCH_LIBRARY(spmm, m) {
   // gemm on one of our kernels, which `skips` zero tiles or not, for tests and tuning.
   m.def(
       "_tile_tuned(Tensor w, Tensor a, Tensor? c=None, *, float alpha=1, float beta=0, "
-      "bool skips=True, str kernel=\"pipelined\", bool? small_tiles=None, bool? pairs=None) -> "
-      "Tensor");
+      "bool skips=True, str kernel=\"pipelined\", bool? small_tiles=None, bool? pairs=None, "
+      "int? window=None) -> Tensor");
 
   m.def("spike_mm(Tensor spikes, Tensor weight, str? kernel=None) -> Tensor",
         {at::Tag::pt2_compliant_tag});

@@ -154,8 +154,9 @@ void SparseOperands::validate() const {
 Sparse SparseOperands::allocate_result(int64_t nnz) const {
   const at::ScalarType index = index_dtype(*this, nnz);
   const auto index_bytes = static_cast<double>(c10::elementSize(index));
-  const double bytes = static_cast<double>(nnz) * (index_bytes + a.values.element_size()) +
-                       static_cast<double>(a.rows() + 1) * index_bytes;
+  const double bytes =
+      static_cast<double>(nnz) * (index_bytes + static_cast<double>(a.values.element_size())) +
+      static_cast<double>(a.rows() + 1) * index_bytes;
   const auto refuse = [&](std::string_view cause) {
     TORCH_CHECK_WITH(OutOfMemoryError, false, op, ": out of memory for the result, which has ", nnz,
                      " entries and needs ", std::fixed, std::setprecision(2), bytes / (1 << 30),

@@ -43,12 +43,6 @@ spike::Kernel parse_spike_kernel(std::string_view name) {
   return parse_name<spike::Kernel>(kSpikeMm, "kernel", name, spike::kKernelNames);
 }
 
-Tensor spike_result(const Tensor& spikes, const Tensor& weight) {
-  at::DimVector shape(spikes.sizes());
-  shape.back() = weight.size(1);
-  return weight.new_empty(shape);
-}
-
 namespace {
 
 // A sparse tensor is a list of events already.
@@ -74,7 +68,7 @@ Tensor multiply_on_cpu(const Tensor& spikes, const Tensor& weight,
                        int64_t /*layout*/, std::string_view activation, KernelName path) {
   const SpikeCall call(spikes, weight, bias, activation);
   const Tensor& rows = call.rows();
-  Tensor out = spike_result(spikes, weight);
+  Tensor out = empty_with_width(spikes, weight.size(1), weight);
   if (out.numel() == 0) return out;
   const bool by_events =
       path ? parse_spike_kernel(*path) == spike::Kernel::kEvents

@@ -37,7 +37,4 @@ class SpikeCall {
 
 spike::Kernel parse_spike_kernel(std::string_view name);
 
-// Of a contiguous result, with the weights' dtype.
-Tensor spike_result(const Tensor& spikes, const Tensor& weight);
-
 }  // namespace spmm::ops

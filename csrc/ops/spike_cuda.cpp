@@ -65,7 +65,7 @@ Tensor multiply(const Tensor& spikes, const Tensor& weight, const std::optional<
   const spike::Kernel kernel =
       path ? parse_spike_kernel(*path)
            : spike::choose(p, {stacks(p) && !allows_tf32(), has_terms}).kernel;
-  Tensor out = spike_result(spikes, weight);
+  Tensor out = empty_with_width(spikes, weight.size(1), weight);
   if (out.numel() == 0) return out;
 
   const Gpu gpu = current_gpu();

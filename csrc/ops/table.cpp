@@ -21,7 +21,7 @@ std::tuple<at::Tensor, std::vector<int64_t>, std::string> tidy_table(
                   bounds.size() == 3 && bounds[1] < INT64_MAX && bounds[2] < INT64_MAX &&
                   largest >= 1 && std::isfinite(largest),
               op, ": expected a format as in table.h");
-  const at::Tensor out = at::empty({cpu::tidy_room(text.numel())}, at::kByte);
+  const at::Tensor out = at::empty({2 * text.numel() + 32}, at::kByte);
   const cpu::TableSummary found = cpu::tidy_table(
       lines, {fields, separator[0], bounds[0], bounds[1], bounds[2], largest, most_entries},
       static_cast<char*>(out.mutable_data_ptr()));

@@ -149,9 +149,7 @@ Tensor linear_with_aten(const Tensor& x, const MatrixProduct& product) {
 }
 
 std::pair<Tensor, Tensor> linear_result(const Tensor& x, int64_t features) {
-  at::DimVector shape(x.sizes());
-  shape.back() = features;
-  const Tensor out = x.new_empty(shape);
+  const Tensor out = empty_with_width(x, features, x);
   return {out, leading_as_rows(out).t()};
 }
 

@@ -13,10 +13,6 @@ tile::Mask describe(const Tensor& mask, int64_t tile) {
           static_cast<int>(tile)};
 }
 
-at::DataPtr allocate_words(const tile::Problem& p) {
-  return allocate_on_cuda(int64_t{4} * p.groups() * p.steps());
-}
-
 // With no tiling, every tile is multiplied.
 void multiply(MatrixProduct product, const std::optional<Tiling>& tiling, const Tensor& out,
               KernelName kernel, tile::Overrides overrides = {}) {
@@ -33,7 +29,7 @@ void multiply(MatrixProduct product, const std::optional<Tiling>& tiling, const 
   at::DataPtr words;
   p.scans = tiling && !tiling->mask.defined();
   if (tiling && !p.scans && p.inner > 0) {
-    words = allocate_words(p);
+    words = allocate_on_cuda(p.live_bytes());
     tile::mask_to_live(p, describe(tiling->mask, tiling->tile), static_cast<uint32_t*>(words.get()),
                        current_stream());
     p.live = static_cast<const uint32_t*>(words.get());
@@ -54,7 +50,7 @@ Tensor tile_mask(const Tensor& a, int64_t tile) {
   const c10::cuda::CUDAGuard guard(a.device());
   const tile::Problem p = scan_problem(kTileMask, a);
   Tensor mask = a.new_empty({ceil_div(p.inner, tile), ceil_div(p.width, tile)}, at::kBool);
-  const at::DataPtr words = allocate_words(p);
+  const at::DataPtr words = allocate_on_cuda(p.live_bytes());
   auto* live = static_cast<uint32_t*>(words.get());
   tile::scan(p, live, current_stream());
   tile::live_to_mask(p, live, describe(mask, tile), current_stream());
@@ -91,10 +87,10 @@ void gemm_into(const Tensor& c, const Tensor& a, const Tensor& b, const at::Scal
 
 Tensor tuned(const Tensor& w, const Tensor& a, const std::optional<Tensor>& c, double alpha,
              double beta, bool skips, std::string_view kernel, std::optional<bool> small_tiles,
-             std::optional<bool> pairs) {
+             std::optional<bool> pairs, std::optional<int64_t> window) {
   return multiply(checked_gemm(Gemm::kShownName, w, a, c, alpha, beta),
                   skips ? std::optional(Tiling{}) : std::nullopt, kernel,
-                  {.small_tiles = small_tiles, .pairs = pairs});
+                  {.small_tiles = small_tiles, .pairs = pairs, .window = window});
 }
 
 int64_t generation(const Tensor& like) {

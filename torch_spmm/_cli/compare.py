@@ -50,7 +50,7 @@ def show(name: str, pattern: Tensor, width: int, dtype: torch.dtype) -> dict[str
     a = torch.sparse_csr_tensor(*indices, values.to(dtype), pattern.shape, check_invariants=False)
     b = random(a.shape[1], width).to(dtype)
     print(
-        f"times a dense {b.shape[0]} x {width}, with random {dtype} values, "
+        f"times a dense {b.shape[0]} x {width}, with random {str(dtype)[6:]} values, "
         f"on {_timing.device_name(device)}"
     )
     print(f"kernel {explain(a, b)}")

@@ -55,7 +55,10 @@ def draw(path: Path, name: str, a: Tensor, width: int, times: dict[str, Spread])
     colors = ["C1"] + ["0.6"] * (len(times) - 1)
     drawn = bars.barh(list(times), medians, xerr=errors, color=colors, capsize=3)
     bars.bar_label(drawn, [f" {each:,.1f} us, {each / medians[0]:.2f}x" for each in medians])
-    bars.set(xscale="log", xlim=(min(medians) / 3, max(medians) * 8), xlabel="microseconds")
+    least = min(medians) / 3
+    bars.set(
+        xscale="log", xlim=(least, least * (max(medians) / least) ** 1.6), xlabel="microseconds"
+    )
     bars.set_title(f"times a dense matrix of {width} columns")
     bars.invert_yaxis()
     figure.savefig(path, dpi=120)

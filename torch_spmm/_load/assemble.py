@@ -17,7 +17,7 @@ def check_room(shape: tuple[int, ...], entries: int, line: int | None = None) ->
     """The operating system would grant the memory, and kill the process when it is used."""
     index = 4 if max(*shape, entries) < 1 << 31 else 8
     needed = 2 * index * (shape[0] + 1) + (3 * index + 12) * entries
-    if needed > (memory := torch.ops.spmm._host_memory()) or max(shape) >= 1 << 62:
+    if needed > (memory := torch.ops.spmm._host_memory()) or max(shape) >= 10**18:
         raise Fault(
             f"a {' x '.join(map(str, shape))} matrix with {entries} entries needs "
             f"{needed / 2**30:.3g} GiB to load, and there are {memory / 2**30:.3g}",

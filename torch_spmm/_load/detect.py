@@ -30,7 +30,9 @@ def _read(path: str, dtype: torch.dtype) -> Tensor:
             or any(b"matrixmarket" in each.lower() for each in comments)
         ):
             raise Fault("expected a %%MatrixMarket banner, which says how to read it", text.line)
-        return smtx.read(text, dtype) if ".smtx" in suffixes else edge_list.read(text, dtype)
+        if ".smtx" in suffixes:
+            return smtx.read(text, dtype)
+        return edge_list.read(text, comments, dtype)
 
 
 def read(path: str, dtype: torch.dtype) -> Tensor:

@@ -49,9 +49,8 @@ class _Header:
 
 def _read_banner(text: Text) -> _Header:
     line, banner = text.line, text.take_line() or b""
-    spelled = re.sub(
-        r"skew[\s_]*symmetric", "skew-symmetric", BANNER.sub(b"", banner).decode("latin-1").lower()
-    )
+    spelled = BANNER.sub(b"", banner).decode(errors="replace").lower()
+    spelled = re.sub(r"skew[\s_]*symmetric", "skew-symmetric", spelled)
     words = re.findall(r"[^\s,;\"]+", re.split("[%#]", spelled)[0])
     if "complex" in words:
         raise Fault("its values are complex, and only real matrices are supported", line)

@@ -1,7 +1,7 @@
 """The lines of entries in a text file, checked and spelled plainly."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -26,6 +26,7 @@ class Table:
     bounds: tuple[int, int, int]  # the least index, and the most for a row and for a column
     dtype: torch.dtype
     most_entries: int = UNBOUNDED
+    respell: Callable[[bytearray], bytearray] = lambda block: block
 
     # What the blocks so far held.
     entries: int = 0
@@ -33,7 +34,7 @@ class Table:
     line_of_largest: int = 0
 
     def _tidy(self, block: bytearray, most_entries: int = UNBOUNDED) -> _Tidied:
-        text = torch.frombuffer(block, dtype=torch.uint8)
+        text = torch.frombuffer(self.respell(block), dtype=torch.uint8)
         largest = torch.finfo(self.dtype).max
         tidied: _Tidied = torch.ops.spmm._tidy_table.default(
             text, self.fields, self.separator, self.bounds, largest, most_entries

@@ -16,7 +16,8 @@ from .fault import Fault
 _BLOCK_BYTES = 1 << 20
 _LONGEST_LINE = 1 << 24
 _LINE_END = re.compile(rb"\r\n|\r|\n")
-_COMMENT = re.compile(rb"[\s,;|\"]*($|[#%]|//)")
+CELL_ERROR = rb"#(?:N/A|NAME\?|(?:REF|VALUE|NUM|NULL|DIV/0)!)"  # a spreadsheet's, not a comment
+_COMMENT = re.compile(rb"[\s,;|\"]*(?!%b)($|[#%%]|//)" % CELL_ERROR)
 # The signature, the reader, and the most that a byte can unpack to.
 _COMPRESSIONS = (
     (b"\x1f\x8b", gzip.open, 1032),
@@ -90,12 +91,13 @@ class Text:
         return line
 
     def skip_comments(self, stop_at: re.Pattern[bytes] | None = None) -> list[bytes]:
-        """And blank lines. Gives the first few."""
+        """And blank lines. Gives the first few and the last that are not blank."""
         skipped: list[bytes] = []
         while (line := self.peek_line()) is not None and _COMMENT.match(line):
             if stop_at and stop_at.match(line):
                 break
-            skipped += [line] * (len(skipped) < 100)
+            if line.strip():
+                skipped[100:] = [line]
             self.take_line()
         return skipped
 

@@ -40,6 +40,11 @@ def _balanced_bounds(crow: Tensor, ranks: int) -> list[int]:
     return [0, *(after - is_nearer.long()).tolist(), rows]
 
 
+def _checksum(array: Tensor) -> int:
+    bits = array.contiguous().view(torch.int16) if len(array) else array.short()
+    return sum(int(part.sum()) for part in bits.split(1 << 24))
+
+
 def _from_every_rank(numbers: list[int], mesh: "DeviceMesh") -> list[list[int]]:
     own = torch.tensor(numbers, device=mesh.device_type)
     gathered = [torch.empty_like(own) for _ in range(mesh.size())]
@@ -84,8 +89,9 @@ def shard_rows(a: Tensor, mesh: "DeviceMesh", *, local: bool = False) -> Sharded
         bounds = [0, *accumulate(its[3] for its in about)]
     else:
         bounds = _balanced_bounds(crow, ranks)
-        if any(its != bounds for its in _from_every_rank(bounds, mesh)):
-            raise RuntimeError(f"{_CALLER}: expected one matrix, but the ranks' rows differ")
+        marks = [*bounds, *map(_checksum, (crow.int(), col.int(), values))]
+        if any(its != marks for its in _from_every_rank(marks, mesh)):
+            raise RuntimeError(f"{_CALLER}: expected one matrix, but the ranks' entries differ")
         crow = crow[bounds[rank] : bounds[rank + 1] + 1]
         entries = slice(int(crow[0]), int(crow[-1]))
         crow, col, values = crow - crow[0], col[entries], values[entries]

@@ -45,8 +45,8 @@ class ShardedMatrix:
     def to_local(self) -> Tensor:
         """A copy of this rank's rows, as a CSR tensor with all the columns."""
         shape = len(self._own.crow) - 1, self.shape[1]
-        arrays = (each.clone() for each in self._own)
-        return torch.sparse_csr_tensor(*arrays, size=shape, check_invariants=False)
+        crow, col, values = (each.clone() for each in self._own)
+        return torch.sparse_csr_tensor(crow, col, values, shape, check_invariants=False)
 
     def traffic(self) -> tuple[int, int]:
         """The rows of b that this rank sends and receives with ``sharded=True``. All ranks call."""

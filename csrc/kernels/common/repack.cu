@@ -17,8 +17,8 @@ constexpr int kVectorsPerThread = 2;
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
-    repack_kernel(Dense source, int64_t batch, int64_t rows, int64_t width, int across,
-                  Pack<T, kVector<T>>* target) {
+    repack_kernel(Dense source, int64_t batch, int64_t rows, int64_t width, int64_t pitch,
+                  int across, bool interleaves, Pack<T, kVector<T>>* target) {
   constexpr int V = kVector<T>;
   await_previous_kernel();
   const int64_t vectors = ceil_div(width, V);
@@ -34,16 +34,19 @@ __global__ void __launch_bounds__(kThreads)
       Pack<T, V> packs[kVectorsPerThread];
 #pragma unroll
       for (int j = 0; j < kVectorsPerThread; ++j) {
+        const int64_t vector = first + j * across;
+        const VectorColumns own =
+            interleaves ? interleaved_columns(vector, V, width) : VectorColumns{vector * V, 1};
 #pragma unroll
         for (int i = 0; i < V; ++i) {
-          const int64_t column = (first + j * across) * V + i;
+          const int64_t column = own.first + i * own.step;
           packs[j].at[i] = column < width ? from[column * source.col_stride] : T{0};
         }
       }
 #pragma unroll
       for (int j = 0; j < kVectorsPerThread; ++j) {
         const int64_t vector = first + j * across;
-        if (vector < vectors) target[(item * rows + row) * vectors + vector] = packs[j];
+        if (vector < vectors) target[(item * rows + row) * (pitch / V) + vector] = packs[j];
       }
     }
   }
@@ -52,18 +55,19 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 Dense repack(const Dense& source, DType dtype, int64_t batch, int64_t rows, int64_t width,
-             void* target, cudaStream_t stream) {
+             void* target, cudaStream_t stream, bool interleaves) {
   const int64_t vectors = ceil_div(width, vector_elements(dtype));
-  const int across = power_of_two_up_to(vectors, 4);
+  const int64_t pitch = repacked_pitch(width, dtype);
+  const int across =
+      power_of_two_up_to(vectors, interleaves && source.col_stride == 1 ? kInterleavedVectors : 4);
   const dim3 grid(ceil_div(rows, kThreads / across),
                   std::min(ceil_div(vectors, across * kVectorsPerThread), kMaxGridYZ),
                   std::min(batch, kMaxGridYZ));
   dispatch_dtype(dtype, [&]<typename T>(Type<T>) {
     using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, Word<sizeof(T)>>;
     launch("repack", repack_kernel<Bits>, {grid, kThreads}, stream, source, batch, rows, width,
-           across, static_cast<Pack<Bits, kVector<T>>*>(target));
+           pitch, across, interleaves, static_cast<Pack<Bits, kVector<T>>*>(target));
   });
-  const int64_t pitch = vectors * vector_elements(dtype);
   return {target, batch > 1 ? rows * pitch : 0, pitch, 1};
 }
 

@@ -2,13 +2,13 @@
 
 #include <cuda_runtime_api.h>
 
-#include "kernels/common/types.h"
+#include "kernels/common/repacked.h"
 
 namespace spmm {
 
 // Copies `batch` matrices of any strides into row-major ones whose rows are padded with zeros to
-// whole vectors. `target` is 16-byte aligned and holds batch * rows * padded width elements.
+// whole vectors. `target` is 16-byte aligned and holds batch * rows * repacked_pitch elements.
 Dense repack(const Dense& source, DType dtype, int64_t batch, int64_t rows, int64_t width,
-             void* target, cudaStream_t stream);
+             void* target, cudaStream_t stream, bool interleaves = false);
 
 }  // namespace spmm

@@ -32,6 +32,7 @@ std::string shown(std::string_view field) {
 // A decimal number taken apart, exactly.
 struct Number {
   bool negative = false;
+  bool is_rounded = false;  // its digits stop short of the units, as in 1.23457E+06
   char mark = 0;
   std::string digits{};  // with no zero at either end
   int64_t exponent = 0;  // of the last of them
@@ -66,6 +67,7 @@ struct Number {
       number.exponent += sign * power;
     }
     if (!text.empty()) return std::nullopt;
+    number.is_rounded = number.exponent > 0;
     number.digits.erase(0, number.digits.find_first_not_of('0'));
     for (; number.digits.ends_with('0'); number.digits.pop_back()) ++number.exponent;
     if (number.digits.empty()) number.exponent = 0;
@@ -94,11 +96,10 @@ class Tidier {
 
   TableSummary run() {
     while (at_ != end_) {
-      const char* next = summary_.entries < format_.most_entries ? copy_plain_line() : nullptr;
-      if (next == nullptr) {
-        next = std::find_if(at_, end_, ends_line);
-        if (!copy_line({at_, next})) break;
-      }
+      copy_plain_lines();
+      if (at_ == end_) break;
+      const char* next = std::find_if(at_, end_, ends_line);
+      if (!copy_line({at_, next})) break;
       at_ = next + (next[0] == '\r' && next + 1 != end_ && next[1] == '\n' ? 2 : 1);
       ++summary_.lines;
     }
@@ -107,20 +108,41 @@ class Tidier {
   }
 
  private:
-  // Eight bytes at a time, while there are so many.
-  const char* past_digits(const char* at) const {
-    for (; std::endian::native == std::endian::little && end_ - at >= 8; at += 8) {
-      uint64_t word = 0;
-      std::memcpy(&word, at, 8);
-      word ^= 0x3030303030303030;
-      const uint64_t others = ((word + 0x7676767676767676) | word) & 0x8080808080808080;
-      if (others != 0) return at + std::countr_zero(others) / 8;
-    }
-    while (is_digit(*at)) ++at;
-    return at;
+  // The bytes before the end that the scan of a plain line may read, whatever the line holds.
+  static constexpr int kReach = 256;
+
+  struct Digits {
+    uint64_t values;  // a byte for each
+    int count;
+  };
+
+  // Up to eight.
+  static Digits digits_at(const char* at) {
+    static_assert(std::endian::native == std::endian::little);
+    uint64_t word = 0;
+    std::memcpy(&word, at, 8);
+    word ^= 0x3030303030303030;
+    return {word, std::countr_zero(((word + 0x7676767676767676) | word) & 0x8080808080808080) / 8};
   }
 
-  const char* past_plain_value(const char* at, bool is_integer) {
+  // Of at least one digit. Neighbouring digits join into pairs, those into fours, and those into
+  // one.
+  static int64_t value_of(Digits digits) {
+    uint64_t word = digits.values << (64 - 8 * digits.count);
+    word = (word * 10 + (word >> 8)) & 0x00ff00ff00ff00ff;
+    word = (word * 100 + (word >> 16)) & 0x0000ffff0000ffff;
+    return static_cast<uint32_t>(word * 10'000 + (word >> 32));
+  }
+
+  // Past at most 24 of them.
+  static const char* past_digits(const char* at) {
+    const int first = digits_at(at).count;
+    const int second = digits_at(at + 8).count;
+    const int third = digits_at(at + 16).count;
+    return at + first + first / 8 * (second + second / 8 * third);
+  }
+
+  const char* past_plain_value(const char* at, bool is_integer) const {
     at += static_cast<int>(*at == '-');
     const char* first = at;
     at = past_digits(at);
@@ -138,37 +160,51 @@ class Tidier {
     return magnitude <= safe_magnitude_ ? at : nullptr;
   }
 
-  // Gives the line's end, or null if it is not plain.
-  const char* copy_plain_line() {
-    const char* at = at_;
-    int64_t largest = summary_.largest_index;
+  const char* past_plain_index(const char* at, char kind, int64_t& largest) const {
+    const Digits first = digits_at(at);
+    if (first.count == 0) return nullptr;
+    int64_t index = value_of(first);
+    at += first.count;
+    for (int more = 0; first.count == 8 && more < 10 && is_digit(*at); ++more) {
+      index = 10 * index + (*at++ - '0');
+    }
+    largest = std::max(largest, index);
+    return index >= format_.least_index && index <= most_index(kind) ? at : nullptr;
+  }
+
+  // Gives the start of the next line, or null if this one is not plain.
+  const char* past_plain_line(const char* at, int64_t& largest) const {
     for (size_t i = 0; i < format_.fields.size(); ++i) {
       if (i != 0) {
         if (*at != format_.separator && !(*at == '\t' && format_.separator == ' ')) return nullptr;
         ++at;
       }
       const char kind = format_.fields[i];
-      if (kind == 'x') return nullptr;
-      if (kind == 'v' || kind == 'i') {
-        at = past_plain_value(at, kind == 'i');
-        if (at == nullptr) return nullptr;
-        continue;
-      }
-      const char* past = past_digits(at);
-      if (past == at || past - at > 18) return nullptr;
-      int64_t index = 0;
-      for (; at != past; ++at) index = 10 * index + (*at - '0');
-      if (index < format_.least_index || index > most_index(kind)) return nullptr;
-      largest = std::max(largest, index);
+      at = kind == 'v' || kind == 'i' ? past_plain_value(at, kind == 'i')
+                                      : past_plain_index(at, kind, largest);
+      if (at == nullptr) return nullptr;
     }
-    if (!ends_line(*at)) return nullptr;
-    note_index(largest);
-    char* line = out_;
+    if (*at == '\n') return at + 1;
+    return at[0] == '\r' && at[1] == '\n' ? at + 2 : nullptr;
+  }
+
+  void copy_plain_lines() {
+    if (format_.fields.size() > 3 || format_.fields.find('x') != std::string_view::npos) return;
+    const char* at = at_;
+    int64_t largest = summary_.largest_index;
+    while (end_ - at >= kReach && summary_.entries < format_.most_entries) {
+      const char* next = past_plain_line(at, largest);
+      if (next == nullptr) break;
+      note_index(largest);
+      ++summary_.entries;
+      ++summary_.lines;
+      at = next;
+    }
+    char* copied = out_;
     out_ = std::copy(at_, at, out_);
-    if (format_.separator != ' ') std::replace(line, out_, format_.separator, ' ');
-    *out_++ = '\n';
-    ++summary_.entries;
-    return at;
+    if (std::memchr(at_, '\r', at - at_) != nullptr) out_ = std::remove(copied, out_, '\r');
+    if (format_.separator != ' ') std::replace(copied, out_, format_.separator, ' ');
+    at_ = at;
   }
 
   int64_t most_index(char kind) const {
@@ -226,6 +262,7 @@ class Tidier {
 
   bool copy_line(std::string_view line) {
     line = uncommented(line);
+    if (std::count(line.begin(), line.end(), '"') % 2 != 0) return fail("a quote is not closed");
     const size_t count = format_.fields.size();
     while (!is_spent(line)) {
       if (summary_.entries == format_.most_entries) return fail("more entries than were declared");
@@ -258,7 +295,8 @@ class Tidier {
     // 1.000 may be a thousand.
     const bool is_grouped = field.size() > 4 && field.find('.') == field.size() - 4 &&
                             field.find_first_of("eEdD") == std::string_view::npos;
-    if (!number || number->exponent < 0 || (is_grouped && format_.separator == ';')) {
+    if (!number || number->exponent < 0 || number->is_rounded ||
+        (is_grouped && format_.separator == ';')) {
       return fail("expected a " + name + " index, but got " + shown(field));
     }
     const int64_t index = number->as_index();

@@ -1,5 +1,5 @@
-// The guard in front of SciPy's and NumPy's readers, which stop at an odd character and say
-// nothing. It checks lines of fields, and copies them in the one spelling that those read whole.
+// The guard in front of SciPy's reader, which stops at an odd character and says nothing. It checks
+// lines of fields, and copies them in the one spelling that SciPy reads whole.
 #pragma once
 
 #include <cstdint>
@@ -31,10 +31,8 @@ struct TableSummary {
   std::string fault{};  // of the first line that was not
 };
 
-// `text` ends with a line ending. Writes an entry to a line, with spaces between its fields.
+// `text` ends with a line ending. Writes an entry to a line, with a space or a tab between its
+// fields, in at most twice the bytes of `text`, plus 32.
 TableSummary tidy_table(std::string_view text, const TableFormat& format, char* out);
-
-// An index such as 1e18 is written out in full.
-constexpr int64_t tidy_room(int64_t bytes) { return 4 * bytes + 64; }
 
 }  // namespace spmm::cpu

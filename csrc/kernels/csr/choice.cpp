@@ -16,8 +16,11 @@ struct Pick {
 
 // Lane-loads for a row of `entries`: what one team, warp or block would have to get through.
 double row_work(const Problem& p, int64_t entries) {
-  const int64_t vectors = ceil_div(p.width, vector_elements(p.dtype));
-  return static_cast<double>(entries) * static_cast<double>(std::min<int64_t>(vectors, 8));
+  const bool in_scalars = p.b.col_stride == 1 && !has_vector_rows(p.b, p.width, p.dtype);
+  const int64_t lanes = in_scalars
+                            ? std::min<int64_t>(p.width, 32)
+                            : std::min<int64_t>(ceil_div(p.width, vector_elements(p.dtype)), 8);
+  return static_cast<double>(entries) * static_cast<double>(lanes);
 }
 
 Pick pick_row_kernel(const Problem& p, const char* reason) {
@@ -27,9 +30,12 @@ Pick pick_row_kernel(const Problem& p, const char* reason) {
 Pick pick(const Problem& p, const Gpu& gpu) {
   if (!fits_32_bits(p)) return pick_row_kernel(p, "the sizes need 64-bit indexing throughout");
 
-  // The row kernels start 2 to 3 us sooner, but cannot spread a cluster of long rows. They get only
-  // products in which the worst such cluster is still quick.
-  if (p.width <= 64 && row_work(p, p.nnz) <= 100'000 && p.nnz <= 16'384) {
+  // The row kernels start 2 to 3 us sooner, but a block takes its long rows one by one. They get
+  // only products in which that is still quick.
+  const bool is_narrow = p.width <= 64 && row_work(p, p.nnz) <= 100'000 && p.nnz <= 16'384;
+  const bool is_tiny = has_vector_rows(p.b, p.width, p.dtype) && p.rows <= 4096 && p.nnz <= 4096 &&
+                       static_cast<double>(p.nnz * p.batch) * static_cast<double>(p.width) <= 1e6;
+  if (is_narrow || is_tiny) {
     return pick_row_kernel(p, "the product is so small that the shortest path to b wins");
   }
   if (p.longest_row >= 0 && p.width <= 32 && row_work(p, p.nnz * p.batch) <= 1'000'000 &&
@@ -44,6 +50,12 @@ Pick pick(const Problem& p, const Gpu& gpu) {
       p.rows * p.batch >= int64_t{gpu.multiprocessors} * 8) {
     return {Kernel::kVector,
             "b is a vector, and a is so dense that no row can be far above the mean"};
+  }
+  if (p.width == 1 && p.mean_row() >= 512 && p.nnz * p.batch < 4'000'000) {
+    return {Kernel::kBlock, "b is a vector, and the rows are long enough to keep a block busy"};
+  }
+  if (p.width == 1 && p.nnz * p.batch <= kSmallEntries && p.inner <= 8192 && p.rows <= 16'384) {
+    return pick_row_kernel(p, "b is a short vector, and one launch beats two");
   }
   if (p.width == 1 && (p.nnz + p.rows) * p.batch >= 1'300'000 && has_32_bit_row_stride(p)) {
     return {Kernel::kStream, "b is a vector, so reading a is most of the work"};

@@ -64,15 +64,17 @@ struct PanelShape {
 struct Choice {
   Kernel kernel = Kernel::kStaged;
   const char* reason = "";
-  bool repack = false;     // b is first copied into aligned rows
-  int vector = 1;          // columns per lane
-  int across = 1;          // lanes that share an entry, side by side over the columns
-  int along = 1;           // row kernels: such groups of lanes that share a row
-  int64_t chunk = 0;       // entries per block where blocks share rows, else 0
-  int64_t overlap = 0;     // staged: entries that a chunk shares with the next, to need no join
-  int passes = 1;          // staged: column panels that a block takes in turn
-  bool prepacked = false;  // kPanel on a layout that is there already, with no fallback
-  PanelShape panel;        // with kPanel, the fields above describe its fallback, the staged kernel
+  bool repack = false;       // b is first copied into aligned rows
+  bool interleaves = false;  // with its columns interleaved
+  int vector = 1;            // columns per lane
+  int across = 1;            // lanes that share an entry, side by side over the columns
+  int along = 1;             // row kernels: such groups of lanes that share a row
+  int run = 0;               // and adjacent rows among a block's, which are spread over the matrix
+  int64_t chunk = 0;         // entries per block where blocks share rows, else 0
+  int64_t overlap = 0;       // staged: entries that a chunk shares with the next, to need no join
+  int passes = 1;            // staged: column panels that a block takes in turn
+  bool prepacked = false;    // kPanel on a layout that is there already, with no fallback
+  PanelShape panel;  // with kPanel, the fields above describe its fallback, the staged kernel
 
   std::string_view name() const { return kKernelNames.at(static_cast<size_t>(kernel)); }
   std::string describe(const Problem& problem) const;
@@ -86,11 +88,12 @@ enum class Setting : uint8_t {
   kPasses,
   kThreads,
   kCapacity,
-  kLockstep
+  kLockstep,
+  kRun
 };
 
-constexpr std::array<std::string_view, 8> kSettingNames{
-    "repack", "across", "along", "chunk", "passes", "threads", "capacity", "lockstep"};
+constexpr std::array<std::string_view, 9> kSettingNames{
+    "repack", "across", "along", "chunk", "passes", "threads", "capacity", "lockstep", "run"};
 
 // What to use instead of the rule's own choice: `kernel=`, and settings for tests and tuning.
 struct Overrides {

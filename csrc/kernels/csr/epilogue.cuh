@@ -4,21 +4,38 @@
 
 #include "kernels/common/activation.cuh"
 #include "kernels/common/reduction.cuh"
+#include "kernels/common/repacked.h"
 #include "kernels/csr/matrix.cuh"
 
 namespace spmm::csr {
 
 // Writes N columns of any row. kPlain, which needs Problem::stores_plainly, drops the options at
 // compile time for kernels that store from their inner loop.
-template <typename T, int N, bool kPlain = false>
+// kAnyOrder is for kernels that may be given an interleaved b.
+template <typename T, int N, bool kPlain = false, bool kAnyOrder = false>
 class Epilogue {
  public:
+  // `column` is where the vector would start if b were not interleaved.
   __device__ Epilogue(const Problem& problem, int64_t item, int64_t column)
-      : p_(problem),
-        item_(item),
-        column_(column),
-        out_(static_cast<T*>(problem.out) + item * problem.out_batch_stride +
-             (kPlain && N > 1 ? column : column * problem.out_col_stride)) {}
+      : p_(problem), item_(item), column_(column) {
+    if (kAnyOrder && N > 1 && problem.interleaved) {
+      const VectorColumns own =
+          interleaved_columns(static_cast<uint64_t>(column) / N, N, problem.width);
+      column_ = own.first;
+      step_ = own.step;
+    }
+    out_ = static_cast<T*>(problem.out) + item * problem.out_batch_stride +
+           (kPlain && N > 1 ? column_ : column_ * problem.out_col_stride);
+  }
+
+  // From each column to the next, and a bit for each that exists.
+  __device__ int step() const { return step_; }
+  __device__ unsigned present() const {
+    unsigned bits = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) bits |= unsigned{column_ + i * step_ < p_.width} << i;
+    return bits;
+  }
 
   __device__ T* first_row() const { return out_; }
 
@@ -40,13 +57,15 @@ class Epilogue {
   using Scalar = Accumulator<T>;
 
   __device__ void store_checked(T* target, const Pack<T, N>& rounded) const {
-    if (p_.has_aligned_output(N, sizeof(T))) return store_streaming(target, rounded);
+    if (!(kAnyOrder && p_.interleaved) && p_.has_aligned_output(N, sizeof(T))) {
+      return store_streaming(target, rounded);
+    }
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (column_ + i >= p_.width) break;
+      if (column_ + i * step_ >= p_.width) break;
       __builtin_assume(__isGlobal(target));
       *target = rounded.at[i];
-      target = pinned(target + p_.out_col_stride);
+      target = pinned(target + step_ * p_.out_col_stride);
     }
   }
 
@@ -68,15 +87,16 @@ class Epilogue {
                      row * p_.input.row_stride + column_ * p_.input.col_stride;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      if (column_ + i >= p_.width) break;
+      if (column_ + i * step_ >= p_.width) break;
       values.at[i] = fma(static_cast<Scalar>(p_.beta), widen(load_global<T>(input)), values.at[i]);
-      input = pinned(input + p_.input.col_stride);
+      input = pinned(input + step_ * p_.input.col_stride);
     }
   }
 
   const Problem& p_;
   int64_t item_;
   int64_t column_;
+  int step_ = 1;
   T* out_;
 };
 
@@ -84,7 +104,7 @@ class Epilogue {
 inline bool has_light_epilogue(const Problem& p, int vector) {
   const bool adds_at_most_bias =
       p.input.data == nullptr || (p.input.row_stride == 0 && p.beta == 1);
-  return adds_at_most_bias && p.alpha == 1 && p.activation != Activation::kGelu &&
+  return adds_at_most_bias && !p.interleaved && p.alpha == 1 && p.activation != Activation::kGelu &&
          p.has_aligned_output(vector, element_bytes(p.dtype));
 }
 

@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   const SplitRow split = chunk < partials.chunks
                              ? partials.split_rows[blockIdx.z * partials.chunks + chunk]
                              : SplitRow{-1, 0};
-  const Epilogue<T, N> out(p, blockIdx.z, int64_t{vector} * N);
+  const Epilogue<T, N, false, true> out(p, blockIdx.z, int64_t{vector} * N);
 
   Parts left{-1, 0};
   if (split.row < 0 || chunk == 0) {

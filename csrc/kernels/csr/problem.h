@@ -35,6 +35,8 @@ struct Problem {
 
   // Set by `run`: a finished total is stored just as it is, in whole, aligned vectors.
   bool stores_plainly = false;
+  // And b is an interleaved copy; see repacked.h. Only the staged and join kernels know of these.
+  bool interleaved = false;
 
   // Whether the columns and values of every item can be read in aligned vectors.
   bool has_aligned_entries() const {
@@ -48,6 +50,11 @@ struct Problem {
     return (vector == 1 || out_col_stride == 1) &&
            ((width | out_row_stride | out_batch_stride) & (vector - 1)) == 0 &&
            (reinterpret_cast<uintptr_t>(out) & (vector * element_bytes - 1)) == 0;
+  }
+
+  bool is_plain_sum() const {
+    return reduce == Reduce::kSum && alpha == 1 && input.data == nullptr &&
+           activation == Activation::kNone;
   }
 
   double mean_row() const {

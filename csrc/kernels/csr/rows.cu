@@ -25,6 +25,8 @@ constexpr int kWarpRounds = 6;
 struct Shape {
   int log_across;
   int log_team;
+  int log_run;
+  int64_t row_blocks;
   int64_t chunk;       // INT64_MAX where blocks share no rows
   int64_t team_limit;  // the longest row that a team keeps
   int64_t warp_limit;  // and that a warp takes
@@ -110,11 +112,19 @@ struct Block {
     if (lane < across()) store(row, false, sums);
   }
 
-  __device__ void take_rows(int64_t first_row) {
+  // A block's rows may come in runs from all over the matrix, so that a cluster of long ones is
+  // shared.
+  __device__ int64_t row_of(int64_t index, int thread) const {
+    const int team = thread >> shape.log_team;
+    const int64_t run = (team >> shape.log_run) * shape.row_blocks + index;
+    return (run << shape.log_run) + (team & ((1 << shape.log_run) - 1));
+  }
+
+  __device__ void take_rows(int64_t index) {
     const int team = 1 << shape.log_team;
     const int along = team >> shape.log_across;
     const int member = threadIdx.x & (team - 1);
-    const int64_t row = first_row + (threadIdx.x >> shape.log_team);
+    const int64_t row = row_of(index, threadIdx.x);
     const Span span = row < p.rows ? a.span(row) : Span{};
     const bool leads = member == 0;
     const bool for_team = span.length() <= shape.team_limit;
@@ -126,12 +136,12 @@ struct Block {
     Sums sums = multiply_entries<T, N, Op>(p, a, for_team ? span : Span{},
                                            member >> shape.log_across, along, vector() * N);
     sums.combine_team(across(), team);
-    if (stores) store(first_row + (fresh_thread_index() >> shape.log_team), empty, sums);
+    if (stores) store(row_of(index, fresh_thread_index()), empty, sums);
 
 #pragma unroll 1
     for (unsigned left = __ballot_sync(kAllLanes, for_warp); left != 0; left &= left - 1) {
       const int leader = (fresh_thread_index() & -kWarp) + __ffs(left) - 1;
-      take_row_as_warp(first_row + (leader >> shape.log_team));
+      take_row_as_warp(row_of(index, leader));
     }
 
     const unsigned deferred = __ballot_sync(kAllLanes, defers);
@@ -140,7 +150,7 @@ struct Block {
 #pragma unroll 1
     for (int warp = 0; warp < kThreads / kWarp; ++warp) {
       for (unsigned left = shared.deferred[warp]; left != 0; left &= left - 1) {
-        take_row_together(first_row + ((warp * kWarp + __ffs(left) - 1) >> shape.log_team));
+        take_row_together(row_of(index, warp * kWarp + __ffs(left) - 1));
       }
     }
   }
@@ -187,7 +197,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   } else if (1 << shape.log_team == kThreads) {
     block.take_row_together(index);
   } else {
-    block.take_rows(index * (kThreads >> shape.log_team));
+    block.take_rows(index);
   }
   block.a.report();
 }
@@ -201,10 +211,15 @@ void launch_rows(const Problem& p, const Choice& choice, const Partials& partial
   const int64_t team_limit =
       std::max<int64_t>(choice.along * kInFlight * kTeamRounds, 2 * p.nnz / p.rows);
   const int64_t warp_limit = kWarp / choice.across * kInFlight * kWarpRounds;
-  const Shape shape{__builtin_ctz(choice.across), __builtin_ctz(team), chunk,
-                    std::min(team_limit, chunk), std::min(warp_limit, chunk)};
-  const dim3 grid(partials.chunks + ceil_div(p.rows, kThreads / team),
-                  ceil_div(partials.vectors, choice.across), p.batch);
+  const Shape shape{__builtin_ctz(choice.across),
+                    __builtin_ctz(team),
+                    __builtin_ctz(choice.run),
+                    ceil_div(p.rows, kThreads / team),
+                    chunk,
+                    std::min(team_limit, chunk),
+                    std::min(warp_limit, chunk)};
+  const dim3 grid(partials.chunks + shape.row_blocks, ceil_div(partials.vectors, choice.across),
+                  p.batch);
   dispatch_total(p.dtype, choice.vector, p.reduce,
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
                    launch("the row kernel", rows_kernel<T, N, Op>, {grid, kThreads}, stream, p,

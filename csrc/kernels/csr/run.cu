@@ -10,11 +10,11 @@ void run(Problem p, const Choice& choice, const Gpu& gpu, const Scratch& scratch
   char* base = static_cast<char*>(memory);
   if (choice.repack) {
     p.b = repack(p.b, p.dtype, p.b.batch_stride == 0 ? 1 : p.batch, p.inner, p.width,
-                 base + scratch.repacked_b, stream);
+                 base + scratch.repacked_b, stream, choice.interleaves);
+    p.interleaved = choice.interleaves;
   }
 
-  p.stores_plainly = p.reduce == Reduce::kSum && p.alpha == 1 && p.input.data == nullptr &&
-                     p.activation == Activation::kNone &&
+  p.stores_plainly = p.is_plain_sum() && !p.interleaved &&
                      p.has_aligned_output(choice.vector, element_bytes(p.dtype));
   if (choice.prepacked) return launch_panel(p, choice.panel, *packed, gpu, stream);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/common/repacked.h"
 #include "kernels/csr/partials.h"
 
 namespace spmm::csr {
@@ -37,7 +38,7 @@ Scratch plan_scratch(const Problem& p, const Choice& choice) {
   if (choice.repack) {
     const int64_t items = p.b.batch_stride == 0 ? 1 : p.batch;
     scratch.repacked_b =
-        take(items * p.inner * round_up(p.width * element_bytes(p.dtype), kVectorBytes));
+        take(items * p.inner * repacked_pitch(p.width, p.dtype) * element_bytes(p.dtype));
   }
 
   if (choice.prepacked) return scratch;

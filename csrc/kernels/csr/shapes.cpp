@@ -4,6 +4,7 @@
 #include <limits>
 #include <stdexcept>
 
+#include "kernels/common/repacked.h"
 #include "kernels/csr/scratch.h"
 
 namespace spmm::csr {
@@ -34,8 +35,8 @@ double real(int64_t count) { return static_cast<double>(count); }
 // Copying b costs about four gathers of each of its rows, and saves most where its columns are not
 // adjacent: there every element gathered in place costs a whole sector.
 bool repack_pays(const Problem& p) {
-  if (p.width < 3 || p.nnz * p.width < 1'000'000) return false;
-  return p.nnz >= (p.b.col_stride == 1 ? 64 : 1) * p.inner;
+  if (p.b.col_stride != 1) return p.width >= 3 && p.nnz * p.width >= 1'000'000 && p.nnz >= p.inner;
+  return p.width >= 12 && p.nnz * p.width >= 10'000'000 && p.nnz >= 32 * p.inner;
 }
 
 void choose_access(const Problem& p, const Overrides& overrides, Choice& choice) {
@@ -52,9 +53,11 @@ void choose_access(const Problem& p, const Overrides& overrides, Choice& choice)
 bool panel_outgrows_l2(const Problem& p) { return p.inner > 200'000; }
 
 // Panels of 128 bytes keep the most rows of b in L1. Wider ones spend fewer instructions on each
-// column, which pays for short rows over a small b, and suit device memory better.
+// column, which pays for short rows over a small b, and suit device memory better. Where rows do
+// not start on cache lines, each panel also shares a line with the next.
 int staged_lanes(const Problem& p, int vector) {
   if (vector == 1 || (p.inner <= 2560 && p.mean_row() < 64)) return kWarp;
+  if (p.width * element_bytes(p.dtype) % kPanelBytes != 0) return kWarp;
   return panel_outgrows_l2(p) ? 16 : 8;
 }
 
@@ -79,7 +82,8 @@ void shape_staged(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
   // Every group walks a multiple of eight entries. Larger chunks would need over 48 KiB on chip.
   const int64_t step = std::max(kThreads, kThreads / choice.across * 8);
   const int64_t most = choice.across == kWarp ? 1536 : 2048;
-  const int64_t most_passes = panel_outgrows_l2(p) ? 1 : std::min<int64_t>(panels, 4);
+  const bool in_step = panel_outgrows_l2(p) || (choice.vector == 1 && p.inner > 32'768);
+  const int64_t most_passes = in_step ? 1 : std::min<int64_t>(panels, 4);
 
   Choice trial = choice;
   double least_cost = std::numeric_limits<double>::infinity();
@@ -95,10 +99,20 @@ void shape_staged(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
       }
     }
   }
+  // Neighbouring panels of unaligned rows share lines of the result. Where writing a huge one is
+  // most of the work, a block writes whole rows, before those lines can leave L2 half done.
+  const int64_t row_bytes = p.width * element_bytes(p.dtype);
+  if (row_bytes % 32 != 0 && panels > 4 && p.mean_row() < 10 && p.rows * row_bytes > 400'000'000) {
+    choice.chunk = 512;
+    choice.overlap = 0;
+    choice.passes = static_cast<int>(std::min<int64_t>(panels, 32));
+  }
   // As a fallback it mostly has nothing to do, and few blocks are quickest at that.
-  if (choice.kernel == Kernel::kPanel) choice.passes *= 2;
+  if (choice.kernel == Kernel::kPanel && panels >= 64) choice.passes *= 2;
   choice.chunk = round_up(setting(overrides, Setting::kChunk, choice.chunk, 1, most), step);
   choice.passes = static_cast<int>(setting(overrides, Setting::kPasses, choice.passes, 1, 1 << 16));
+  choice.interleaves = choice.kernel == Kernel::kStaged && choice.repack && p.out_col_stride == 1 &&
+                       p.width % choice.vector != 0 && choice.across >= kInterleavedVectors;
 }
 
 // Whole waves of warps, each with enough work to pay for its search.
@@ -110,7 +124,8 @@ void shape_stream(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
   choice.chunk = setting(overrides, Setting::kChunk, std::max<int64_t>(chunk, 192), 1, 1 << 20);
 }
 
-void shape_rows(const Problem& p, const Overrides& overrides, Choice& choice) {
+void shape_rows(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
+  const bool is_small = p.nnz <= kSmallEntries;
   const int most = choice.kernel == Kernel::kVector ? kWarp / 2 : kWarp;
   const int lanes =
       power_of_two_up_to(ceil_div(p.width, choice.vector), choice.vector == 1 ? most : 8);
@@ -120,9 +135,16 @@ void shape_rows(const Problem& p, const Overrides& overrides, Choice& choice) {
     // A small product has lanes to spare, and ends when its longest row does.
     const double wanted = p.mean_row() / (p.rows * choice.across <= 32'768 ? 1 : 4);
     const int groups = kWarp / choice.across;
-    const int along = power_of_two_up_to(std::max<int64_t>(std::llround(wanted), 2), groups);
+    int along = power_of_two_up_to(std::max<int64_t>(std::llround(wanted), 2), groups);
+    while (is_small && along > 4 &&
+           p.rows * choice.across * along > int64_t{1024} * gpu.multiprocessors) {
+      along /= 2;
+    }
     choice.along = power_of_two(overrides, Setting::kAlong, along, 1, groups);
   }
+  const int teams = kThreads / (choice.across * choice.along);
+  const int run = is_small ? std::max(8 * teams / kThreads, 1) : teams;
+  choice.run = std::min(teams, power_of_two(overrides, Setting::kRun, run, 1, kThreads));
   // Without repeats no row is longer than K. Where that is short, one launch is enough.
   const int64_t chunk = std::max(kThreads / choice.across * 32, 1024);
   const bool shares_rows = std::min(p.nnz, p.inner) > 4 * chunk || p.nnz > 4 * chunk * p.rows;
@@ -248,7 +270,7 @@ void shape_launch(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
   const Kernel kernel = choice.kernel;
   if (kernel == Kernel::kThread || kernel == Kernel::kVector || kernel == Kernel::kBlock) {
     choose_access(p, overrides, choice);
-    return shape_rows(p, overrides, choice);
+    return shape_rows(p, gpu, overrides, choice);
   }
   require(fits_32_bits(p), "it needs fewer than 2^31 rows in a and b, and rows of b under 2 GiB");
   if (kernel == Kernel::kStream) return shape_stream(p, gpu, overrides, choice);

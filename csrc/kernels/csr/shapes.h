@@ -7,6 +7,9 @@
 
 namespace spmm::csr {
 
+// Up to here a product with a vector takes hardly longer than a launch.
+constexpr int64_t kSmallEntries = 300'000;
+
 // What every kernel but the row kernels needs.
 bool fits_32_bits(const Problem& problem);
 

@@ -42,8 +42,8 @@ struct Shape {
   bool aligned;  // Problem::has_aligned_entries
 };
 
-// Which epilogue the inner loop stores through.
-enum class Stores { kPlain, kLight, kGeneral };
+// Which epilogue the inner loop stores through. kRagged is a plain sum into unaligned rows.
+enum class Stores { kPlain, kRagged, kLight, kGeneral };
 
 template <typename T, int N, typename Op, Stores kStores>
 struct Block {
@@ -52,7 +52,8 @@ struct Block {
   static constexpr bool kPlain = kStores == Stores::kPlain;
 
   // Rows of b in flight per lane. Eight beat four by 5% on the real set, where registers allow.
-  static constexpr int kInFlight = kPlain || (kStores == Stores::kLight && sizeof(T) == 4) ? 8 : 4;
+  static constexpr int kInFlight =
+      kPlain || (kStores != Stores::kGeneral && sizeof(T) == 4) ? 8 : 4;
   // Whether a row's end is a branch. Predication is 5% faster in float32, and 10% slower in
   // float64.
   static constexpr bool kBranches = !kPlain || std::is_same_v<T, double>;
@@ -80,8 +81,9 @@ struct Block {
     return (panel << shape.log_across) + (thread & (across() - 1));
   }
 
-  __device__ Epilogue<T, N, kPlain> epilogue(int vector) const {
-    return Epilogue<T, N, kPlain>(p, blockIdx.z, vector * N);
+  __device__ auto epilogue(int vector) const {
+    constexpr bool kAnyOrder = kStores == Stores::kRagged || kStores == Stores::kGeneral;
+    return Epilogue<T, N, kPlain, kAnyOrder>(p, blockIdx.z, vector * N);
   }
 
   __device__ const char* column_of_b(int vector) const {
@@ -149,6 +151,8 @@ struct Block {
     const int warp_begin = ((thread & -kWarp) >> shape.log_across) * shape.run;
     const int end = pinned(begin + min(shape.run, shared.stage.count - warp_begin));
     const LightEpilogue<T, N> light(p, blockIdx.z, (in_range ? vector : 0) * N);
+    const unsigned present = kStores == Stores::kRagged ? pinned(out.present()) : 0;
+    const int step_bytes = kStores == Stores::kRagged ? pinned(out.step() * sizeof(T)) : 0;
     int last_end = 0;
     Sums sums = Sums::identity();
 #pragma unroll 1
@@ -177,6 +181,13 @@ struct Block {
             if (entry == head) *own_head = sums;
             if constexpr (kStores == Stores::kGeneral) {
               if (entry != head) epilogue(pinned(vector)).store(row, sums, entry - last_end);
+            } else if constexpr (kStores == Stores::kRagged) {
+              char* target = offset(plain_out, row, pinned(shape.out_row_bytes));
+              const Pack<T, N> rounded = sums.rounded();
+#pragma unroll
+              for (int j = 0; j < N; ++j, target += step_bytes) {
+                if (entry != head && present >> j & 1) store_streaming(target, rounded.at[j]);
+              }
             } else if (entry != head && in_range) {
               store_streaming(offset(plain_out, row, pinned(shape.out_row_bytes)),
                               kPlain ? sums.rounded() : light.finished(sums, entry - last_end));
@@ -392,6 +403,10 @@ void launch_staged(const Problem& p, const Choice& choice, const Partials& parti
                    };
                    if constexpr (std::is_same_v<Op, Sum>) {
                      if (p.stores_plainly) return start(Type<Block<T, N, Op, Stores::kPlain>>{});
+                   }
+                   if constexpr (std::is_same_v<Op, Sum> && N > 1) {
+                     if (p.is_plain_sum() && p.out_col_stride == 1)
+                       return start(Type<Block<T, N, Op, Stores::kRagged>>{});
                    }
                    if constexpr (N > 1) {
                      if (has_light_epilogue(p, N))

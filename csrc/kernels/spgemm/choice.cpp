@@ -21,6 +21,10 @@ int products_held(const Limits& limits, int value_bytes) {
 
 Limits limits_for(int64_t rows, double products, int value_bytes, const Gpu& gpu) {
   Limits limits{.warp_bytes = warp_bytes_of(gpu)};
+  // Tiny rows need no large tables, and their scattered loads need L1.
+  if (products <= kLaneItems * static_cast<double>(rows)) {
+    limits.warp_bytes = std::min(limits.warp_bytes, 5200);
+  }
   const int held = products_held(limits, value_bytes);
   // A lane is slower than a warp on one row, so lanes pay only when each warp has several.
   if (rows >= int64_t{4} * kBlockWarps * gpu.multiprocessors) {
@@ -28,7 +32,9 @@ Limits limits_for(int64_t rows, double products, int value_bytes, const Gpu& gpu
   }
   limits.sort_products = power_of_two_up_to(held / 2 + 1, kMaxSortItems);
   // Small teams waste least, and large ones end a short call soonest.
-  limits.thread_products = static_cast<int>(std::clamp(std::sqrt(products) / 24, 12.0, 256.0));
+  const double most =
+      std::clamp(products / (48.0 * kBlockWarps * gpu.multiprocessors), 96.0, 256.0);
+  limits.thread_products = static_cast<int>(std::clamp(std::sqrt(products) / 24, 12.0, most));
   return limits;
 }
 

@@ -89,7 +89,8 @@ SPMM_HOST_DEVICE constexpr uint32_t slot_bytes(int depth, int value_bytes) {
 }
 
 SPMM_HOST_DEVICE inline uint32_t window_width(uint32_t span, uint64_t needed, uint64_t room) {
-  return static_cast<uint32_t>(ceil_div(span, ceil_div(needed + 1, room)));
+  const uint64_t windows = needed / room + 1;
+  return static_cast<uint32_t>((span + windows - 1) / windows);
 }
 
 // For a row too sparse for a bitmap and too long for one window.
@@ -169,15 +170,20 @@ SPMM_HOST_DEVICE inline int choose_level(const Row& row, int value_bytes, const 
   return level;
 }
 
-// Into how many ranges of columns to cut a row, for a block each. In unsorted rows of b every
-// piece reads all products, which pays only where one block would need as many windows.
+// Into how many ranges of columns to cut a row, for a block each. Each window stages all of the
+// row's entries again, so a long row's windows run side by side. In unsorted rows of b every piece
+// reads all products, which pays only where one block would need as many windows.
 SPMM_HOST_DEVICE inline uint32_t choose_pieces(const Row& row, bool b_is_sorted,
                                                const Limits& limits) {
-  if (row.products / 2 < uint32_t(limits.piece_products)) return 1;
-  const uint32_t by_work = row.products / limits.piece_products;
-  const uint32_t by_span = row.span / (b_is_sorted ? 256 : 4 * limits.warp_bytes) + 1;
-  const uint32_t pieces = by_work < by_span ? by_work : by_span;
-  return pieces < kMaxRowPieces ? pieces : kMaxRowPieces;
+  const auto least = [](uint32_t a, uint32_t b) { return a < b ? a : b; };
+  const bool is_long = row.entries >= kLongEntries;
+  if (!is_long && row.products / 2 < uint32_t(limits.piece_products)) return 1;
+  const uint32_t by_work = least(row.products / limits.piece_products, row.span / 256 + 1);
+  // A block has room for this many columns of a dense table, or a quarter as many keys of a trie.
+  const uint32_t room = 4 * limits.warp_bytes;
+  const uint32_t windows = least(row.span / room, row.products / (room / 4)) + 1;
+  const uint32_t sorted = is_long && windows > by_work ? windows : by_work;
+  return least(b_is_sorted ? sorted : is_long ? windows : least(by_work, windows), kMaxRowPieces);
 }
 
 }  // namespace spmm::spgemm

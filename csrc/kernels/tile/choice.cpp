@@ -70,6 +70,14 @@ void shape_streamed(const Problem& p, const Gpu& gpu, const Overrides& overrides
   choice.repack = !suits_copy_engine(a_operand(p));
   if (converts(p, choice.math) || choice.rows == kBlock) return;
   choice.pairs = overrides.pairs.value_or(waves(p, gpu, most) >= 8 && p.rows >= 8 * most);
+  // Regrouping saves up to a tenth of the time. A larger window finds more, and takes longer.
+  const int window = p.groups() < 4 || time(most) < 65 ? 0
+                     : time(most) < 250                ? kSmallWindow
+                                                       : kLargeWindow;
+  const int64_t wanted = overrides.window.value_or(window);
+  require(wanted == 0 || wanted == kSmallWindow || wanted == kLargeWindow,
+          "there is no such window");
+  if (p.scans && p.steps() <= kMaxRegroupedSteps) choice.window = static_cast<int>(wanted);
 }
 
 }  // namespace
@@ -127,7 +135,8 @@ std::string Choice::describe(const Problem& p) const {
   std::ostringstream text;
   text << reason << " (tiles of " << rows << " x " << kGroupColumns << "; ";
   if (streamed) {
-    text << "TMA and wgmma" << (pairs ? ", in pairs of blocks" : "");
+    text << "TMA and wgmma" << (pairs ? ", in pairs of blocks" : "")
+         << (window != 0 ? ", on regrouped strips" : "");
   } else {
     text << (stages > 1 ? "cp.async" : "plain loads");
   }

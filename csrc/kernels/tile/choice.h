@@ -48,6 +48,7 @@ struct Choice {
   int stages = 1;              // lockstep
   bool expects_dense = false;  // streamed: fewer stages, each with room for every strip
   bool pairs = false;          // streamed: two thread blocks share the copies of `a`
+  int window = 0;              // streamed: if not 0, so many groups first trade their strips
   bool repack = false;         // streamed: `a` is first copied into aligned lines
 
   std::string_view name() const { return kKernelNames.at(static_cast<size_t>(kernel)); }
@@ -59,6 +60,7 @@ struct Overrides {
   std::optional<Kernel> kernel;
   std::optional<bool> small_tiles;
   std::optional<bool> pairs;
+  std::optional<int64_t> window;
 };
 
 // Why the whole product is left to cuBLAS, or null if a kernel of ours runs it.

@@ -31,6 +31,13 @@ struct Job {
   // pass, by FMA, stores only those.
   uint8_t* redo = nullptr;
   bool is_redo = false;
+
+  // The strip at each place of each group, if they were regrouped. The streamed kernel only.
+  const int32_t* order = nullptr;
+
+  SPMM_HOST_DEVICE int strip(int group, int place) const {
+    return order == nullptr ? group * kStrips + place : order[group * kStrips + place];
+  }
 };
 
 void launch_lockstep(const Job&, const Choice&, const Gpu&, cudaStream_t);

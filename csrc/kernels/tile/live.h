@@ -21,6 +21,11 @@ struct Mask {
 // A part is live unless all of it is +0 or -0.
 void scan(const Problem& problem, uint32_t* live, cudaStream_t stream);
 
+// Rewrites the words for another order of the strips, which goes to `order`: kStrips numbers for
+// each group. A strip stays within its `window` of groups.
+void regroup(const Problem& problem, int window, uint32_t* live, int32_t* order,
+             cudaStream_t stream);
+
 void mask_to_live(const Problem& problem, const Mask& mask, uint32_t* live, cudaStream_t stream);
 void live_to_mask(const Problem& problem, const uint32_t* live, const Mask& mask,
                   cudaStream_t stream);

@@ -18,6 +18,11 @@ SPMM_HOST_DEVICE constexpr uint32_t live_bit(int k, int column) {
   return 1u << (column % kGroupColumns / kBlock * 4 + k / kQuarter % 2 * 2 + column / kQuarter % 2);
 }
 
+// What `regroup` takes: so many steps at most, and one of these numbers of groups at a time.
+constexpr int kMaxRegroupedSteps = 512;
+constexpr int kSmallWindow = 8;
+constexpr int kLargeWindow = 16;
+
 // out = activation(beta * input + alpha * (w @ a)), where the dead parts of `a` count as zeros.
 struct Problem {
   DType dtype = DType::kFloat32;  // kernels do not take float64
@@ -50,6 +55,8 @@ struct Problem {
   SPMM_HOST_DEVICE int steps() const { return (inner + kBlock - 1) / kBlock; }
   SPMM_HOST_DEVICE int strips() const { return (width + kBlock - 1) / kBlock; }
   SPMM_HOST_DEVICE int groups() const { return (width + kGroupColumns - 1) / kGroupColumns; }
+
+  int64_t live_bytes() const { return int64_t{4} * groups() * steps(); }
 };
 
 // The most rows or columns of any operand.

@@ -8,11 +8,15 @@
 namespace spmm::tile {
 namespace {
 
-int64_t scan_bytes(const Problem& p) { return p.scans ? int64_t{4} * p.groups() * p.steps() : 0; }
+int64_t scan_bytes(const Problem& p) { return p.scans ? p.live_bytes() : 0; }
+
+int64_t order_bytes(const Problem& p, const Choice& choice) {
+  return choice.window != 0 ? int64_t{4} * p.groups() * kStrips : 0;
+}
 
 int64_t repack_bytes(const Problem& p, const Choice& choice) {
   const Lines lines = a_operand(p).lines;
-  return choice.repack ? lines.count * round_up(lines.length * lines.element_bytes, kVectorBytes)
+  return choice.repack ? lines.count * repacked_pitch(lines.length, p.dtype) * lines.element_bytes
                        : 0;
 }
 
@@ -40,7 +44,7 @@ int loaded_generation() {
 }
 
 int64_t scratch_bytes(const Problem& p, const Choice& choice) {
-  return repack_bytes(p, choice) + scan_bytes(p) +
+  return repack_bytes(p, choice) + scan_bytes(p) + order_bytes(p, choice) +
          (choice.math == Math::kSplit ? ceil_div(p.rows, kBlock) * p.strips() : 0);
 }
 
@@ -57,8 +61,13 @@ void run(Problem p, const Choice& choice, const Gpu& gpu, void* scratch, cudaStr
     auto* live = reinterpret_cast<uint32_t*>(memory);
     scan(p, live, stream);
     job.p.live = live;
+    if (choice.window != 0) {
+      auto* order = reinterpret_cast<int32_t*>(memory + scan_bytes(p));
+      regroup(p, choice.window, live, order, stream);
+      job.order = order;
+    }
   }
-  if (choice.math == Math::kSplit) job.redo = memory + scan_bytes(p);
+  if (choice.math == Math::kSplit) job.redo = memory + scan_bytes(p) + order_bytes(p, choice);
   (choice.streamed ? launch_streamed : launch_lockstep)(job, choice, gpu, stream);
   if (job.redo == nullptr) return;
   job.is_redo = true;

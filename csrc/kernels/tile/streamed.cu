@@ -41,7 +41,7 @@ __device__ void store_strip(const Job& job, const TeamSums<F>& sums, bool is_idl
                             int warp, uint32_t staging) {
   constexpr int kBlocks = F::kRows / kBlock;
   const int row = tile.row_block * F::kRows;
-  const int strip = tile.group * kStrips + warp / 2;
+  const int strip = job.strip(tile.group, warp / 2);
   const bool inexact = F::kSplits && meet_or(warp / 2, any_not_finite(sums.at));
   const auto stage = [&](int block) {
     meet(warp / 2);

@@ -166,6 +166,7 @@ __device__ void copy_stages(const Job& job, const Plan& plan, Buffers buffers, i
 #pragma unroll 1
   for (unsigned index = blockIdx.x; index < plan.tiles; index += gridDim.x) {
     const Tile tile = plan.tile(index);
+    const int strip = job.strip(tile.group, lane % kStrips);
     Ordinals ordinals;
 #pragma unroll 1
     for (int first = 0; first < p.steps(); first += kWarp) {
@@ -174,24 +175,23 @@ __device__ void copy_stages(const Job& job, const Plan& plan, Buffers buffers, i
       const int part = step.number % kCopiers != copier;
       const unsigned number = step.number + part;
       const uint32_t word = number % kCopiers == copier ? step.stage_word(part) : 0;
-      for_keys(
-          word != 0 ? lane << 16 | number % plan.depth << 8 | number : kNoKey, [&](unsigned key) {
-            const int at = first + (key >> 16);
-            const Stage stage{
-                key & 255,
-                static_cast<int>(key >> 8 & 255),
-                __shfl_sync(kAllLanes, word, key >> 16),
-                {at * kBlock, tile.row_block * F::kRows},
-                a_corner(p, tile.group * kStrips + lane % kStrips, at, ordinals.at(key >> 16))};
-            if constexpr (F::kConverts) {
-              SlabConverter<F> converter(job, stage.w);
-              fetch<F>(job, plan, buffers, stage);
-              converter.store(buffers.stage(plan, stage.slot));
-              buffers.full(stage.number).arrive();
-            } else {
-              fetch<F>(job, plan, buffers, stage);
-            }
-          });
+      for_keys(word != 0 ? lane << 16 | number % plan.depth << 8 | number : kNoKey,
+               [&](unsigned key) {
+                 const int at = first + (key >> 16);
+                 const Stage stage{key & 255,
+                                   static_cast<int>(key >> 8 & 255),
+                                   __shfl_sync(kAllLanes, word, key >> 16),
+                                   {at * kBlock, tile.row_block * F::kRows},
+                                   a_corner(p, strip, at, ordinals.at(key >> 16))};
+                 if constexpr (F::kConverts) {
+                   SlabConverter<F> converter(job, stage.w);
+                   fetch<F>(job, plan, buffers, stage);
+                   converter.store(buffers.stage(plan, stage.slot));
+                   buffers.full(stage.number).arrive();
+                 } else {
+                   fetch<F>(job, plan, buffers, stage);
+                 }
+               });
     }
   }
 }

@@ -1,0 +1,34 @@
+// The layout of what repack.h makes.
+#pragma once
+
+#include "kernels/common/types.h"
+
+namespace spmm {
+
+// In elements. Rows of several cache lines start on one.
+inline int64_t repacked_pitch(int64_t width, DType dtype) {
+  const int64_t bytes = width * element_bytes(dtype);
+  return round_up(bytes, bytes > 1024 ? 128 : kVectorBytes) / element_bytes(dtype);
+}
+
+// In an interleaved copy, each run of this many vectors is dealt its columns in turn. Lanes that
+// hold a vector each can then store single elements side by side, where whole vectors would be
+// unaligned.
+constexpr int kInterleavedVectors = 8;
+
+struct VectorColumns {
+  int64_t first;
+  int step;
+};
+
+// Past the last vector, `first` is past the width.
+SPMM_HOST_DEVICE inline VectorColumns interleaved_columns(int64_t vector, int elements,
+                                                          int64_t width) {
+  const int64_t run = vector & -kInterleavedVectors;
+  const int64_t left = ceil_div(width, elements) - run;
+  if (vector - run >= left) return {width, 1};
+  return {run * elements + (vector - run),
+          static_cast<int>(left < kInterleavedVectors ? left : kInterleavedVectors)};
+}
+
+}  // namespace spmm

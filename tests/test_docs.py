@@ -1,0 +1,59 @@
+"""The manual: its samples run, and its links lead somewhere."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from bench.suite import sweeps
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def samples(page, language="python"):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [each for each in PAGES if samples(each) and each.stem != "distributed"],
+    ids=lambda p: p.name,
+)
+def test_samples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile(samples(page), page.name, "exec"), {})
+
+
+@pytest.mark.whole_process
+def test_the_distributed_sample(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    (tmp_path / "sample.py").write_text(samples(ROOT / "docs" / "distributed.md"))
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
+    subprocess.run(
+        [*torchrun, "--nproc-per-node=2", tmp_path / "sample.py"], check=True, timeout=300
+    )
+
+
+def test_the_sample_sweep(tmp_path):
+    (tmp_path / "sample.yaml").write_text(samples(ROOT / "docs" / "benchmarks.md", "yaml"))
+    assert len(sweeps.read(tmp_path / "sample.yaml", None)) == 12
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in titles]
