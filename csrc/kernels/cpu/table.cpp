@@ -139,7 +139,7 @@ class Tidier {
     const int first = digits_at(at).count;
     const int second = digits_at(at + 8).count;
     const int third = digits_at(at + 16).count;
-    return at + first + first / 8 * (second + second / 8 * third);
+    return at + (first + first / 8 * (second + second / 8 * third));
   }
 
   const char* past_plain_value(const char* at, bool is_integer) const {
