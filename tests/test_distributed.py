@@ -1,13 +1,11 @@
 """Sharded matrices, on processes that meet through a file."""
 
-import subprocess
-import sys
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import torchrun
 from support import arrays, assert_equal, assert_product, csr, random_csr, random_dense
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
@@ -106,17 +104,6 @@ def test_on_several_ranks(tmp_path, monkeypatch, ranks, device):
     torch.multiprocessing.spawn(one_rank, (ranks, device, tmp_path / "meeting"), ranks)
 
 
-def test_the_example_under_torchrun(monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
-    command = [*torchrun, "--nproc-per-node=2", "-m", "examples.sharded", "--nodes=1000"]
-    printed = subprocess.check_output(
-        command, text=True, cwd=Path(__file__).parents[1], timeout=300
-    )
+def test_the_example_under_torchrun():
+    printed = torchrun("-m", "examples.sharded", "--nodes=1000")
     assert printed.count("receives 200 rows in each product; the result is right") == 2

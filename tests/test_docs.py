@@ -1,11 +1,10 @@
 """The manual: its samples run, and its links lead somewhere."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from ranks import torchrun
 
 from bench.suite import sweeps
 
@@ -28,20 +27,9 @@ def test_samples_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.whole_process
-def test_the_distributed_sample(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+def test_the_distributed_sample(tmp_path):
     (tmp_path / "sample.py").write_text(samples(ROOT / "docs" / "distributed.md"))
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
-    subprocess.run(
-        [*torchrun, "--nproc-per-node=2", tmp_path / "sample.py"], check=True, timeout=300
-    )
+    torchrun(tmp_path / "sample.py")
 
 
 def test_the_sample_sweep(tmp_path):
