@@ -1,5 +1,7 @@
 """Operands for tests, and the float64 results that they are held to."""
 
+import os
+
 import numpy as np
 import torch
 
@@ -61,6 +63,8 @@ def one_element_in(tensor):
 
 def poison_free_memory(device, elements):
     """Leaves NaN in the blocks that the allocator hands out next, for output and scratch."""
+    if "PYTORCH_NO_CUDA_MEMORY_CACHING" in os.environ:
+        return  # it keeps no blocks
     for size in (elements, 1 << 17, 1 << 20):
         torch.full((size,), torch.nan, device=device)
 

@@ -123,8 +123,10 @@ def test_launch_shapes(kernel, settings, pattern, width, reduce, dtype, adds):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("lockstep", [0, 1])
-def test_panel_blocks_take_several_tiles(dtype, lockstep):
+@pytest.mark.parametrize("reduce", ["sum", "amax"])
+def test_panel_blocks_take_several_tiles(dtype, lockstep, reduce):
     a = random_csr(_random.integers(5, 9, 700), 2000, "cuda", dtype)
     b = random_dense(2000, 1000, device="cuda", dtype=dtype)
     settings = {"threads": 32, "capacity": 100, "lockstep": lockstep}
-    assert_product(torch.ops.spmm._csr_tuned(*arrays(a), b, "panel", settings), a, b)
+    result = torch.ops.spmm._csr_tuned(*arrays(a), b, "panel", settings, reduce=reduce)
+    assert_product(result, a, b, reduce)

@@ -86,13 +86,22 @@ def test_rows_of_every_size(device, columns, order):
 
 @pytest.mark.cuda
 @pytest.mark.kernels
-@pytest.mark.parametrize("limits", ["lanes", "teams", "pieces"])
-@pytest.mark.parametrize(("columns", "order"), [(3000, "canonical"), (3_000_000, "unsorted")])
-def test_few_enough_rows_for_a_sanitizer(columns, order, limits):
+@pytest.mark.parametrize(
+    ("columns", "order", "limits", "dtype"),
+    [
+        *((3000, "canonical", name, torch.float32) for name in ("lanes", "teams", "pieces")),
+        *((3_000_000, "unsorted", name, torch.float32) for name in ("lanes", "teams", "pieces")),
+        (3000, "canonical", "lanes", torch.float64),
+        (3000, "sorted", "teams", torch.float16),
+        (3000, "unsorted", "pieces", torch.bfloat16),
+    ],
+    ids=str,
+)
+def test_few_enough_rows_for_a_sanitizer(columns, order, limits, dtype):
     a, b = operands(columns, order)
     rows = torch.tensor_split(a.col_indices(), a.crow_indices()[1:-1].long())
     few = [*rows[0:25:3], *rows[52:58], *rows[88:106:4], rows[107]]
-    a, b = from_rows(few, a.shape[1], "cuda"), moved(b, "cuda")
+    a, b = (moved(each, "cuda", dtype) for each in (from_rows(few, a.shape[1]), b))
     check_all_calls(a, b, Reference(a, b), LIMITS[limits], [])
 
 

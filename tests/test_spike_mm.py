@@ -44,6 +44,17 @@ def test_graded_spikes_and_any_strides(device, dtype, kernel, ways):
     assert_matmul(result, spikes, weight)
 
 
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("kind", [torch.bool, torch.float32])
+def test_stacked_terms_of_an_odd_width(kind):
+    """cuBLAS writes such a result with plain stores, which every sanitizer can follow."""
+    spikes = _spikes((270, 141), 0.2)
+    spikes[130:150, 60:100] = 1 / 3
+    spikes, weight = spikes.to("cuda", kind), random_dense(141, 37, device="cuda")
+    assert_matmul(spike_mm(spikes, weight, kernel="tensor"), spikes.float(), weight)
+
+
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("rate", [0, 0.02, 1])
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ from tile_support import (
     tile_mm,
 )
 
+import torch_spmm
+
 WAYS = ("n", "t", "unaligned", "spaced")
 
 
@@ -26,10 +28,7 @@ WAYS = ("n", "t", "unaligned", "spaced")
     ]
 )
 def tile_backend(request):
-    if request.param[1] in ("pipelined", "cp_async") and torch.cuda.get_device_capability() < (
-        8,
-        0,
-    ):
+    if request.param[1] in ("pipelined", "cp_async") and torch.cuda.get_device_capability()[0] < 8:
         pytest.skip("needs sm_80")
     return request.param
 
@@ -121,6 +120,17 @@ def test_every_tiling_round_the_ring(precision, tiling, ways):
     a[700:900] = 1  # steps that take two stages
     operands = stored(w, ways[0]), stored(a, ways[1])
     assert_matmul(torch.ops.spmm._tile_tuned(*operands, **tiling), w, a)
+
+
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
+def test_halves_leave_in_whole_lines_by_rows_and_by_columns(half):
+    """So many tiles that a thread block goes from ragged ones to whole ones, and back."""
+    w, a = _operands((4200, 64, 1256), 0.3, "cuda", half)
+    assert_matmul(tile_mm(w, a), w, a)
+    x = a.t().contiguous()
+    assert_matmul(torch_spmm.nn.TileSparseLinear(w)(x), x, w.t())
 
 
 @pytest.mark.cuda

@@ -47,14 +47,18 @@ def stored(matrix, way):
 
 def assert_matmul(result, w, a, *, input=None, alpha=1, beta=1):
     """Each element against float64, within a bound that scales with |w| |a|."""
-    assert (result.shape, result.dtype) == ((w.shape[0], a.shape[1]), w.dtype)
+    assert result.shape == (w.shape[0], a.shape[1])
+    assert (result.dtype, result.device) == (w.dtype, w.device)
+    rounds = w.is_cuda and w.dtype == torch.float32 and torch.backends.cuda.matmul.allow_tf32
+    if w.numel() * a.shape[1] < 1 << 28:  # under a sanitizer, each launch is slow
+        result, w, a, input = (x if x is None else x.cpu() for x in (result, w, a, input))
     wide = w.double(), a.double()
     exact, magnitude = alpha * wide[0] @ wide[1], abs(alpha) * wide[0].abs() @ wide[1].abs()
     if input is not None:
         exact, magnitude = exact + beta * input.double(), magnitude + (beta * input.double()).abs()
     rounding = torch.finfo(w.dtype)
     summing = min(rounding.eps, 2**-23) * (4 + w.shape[1] ** 0.5)
-    if w.is_cuda and w.dtype == torch.float32 and torch.backends.cuda.matmul.allow_tf32:
+    if rounds:
         summing += 2**-10
     bound = summing * magnitude + rounding.eps * (exact.abs() + rounding.tiny)
     wrong = (~((result - exact).abs() <= bound)).nonzero()

@@ -15,6 +15,8 @@ namespace spmm {
 constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = 0xffffffffu;
 
+__device__ inline int lane_index() { return threadIdx.x % kWarp; }
+
 template <typename T>
 using Accumulator = std::conditional_t<std::is_same_v<T, double>, double, float>;
 

@@ -91,6 +91,22 @@ __device__ inline void await_products(float (&sums)[N]) {
   hold(sums);
 }
 
+// Four 8 x 8 matrices of halves, laid out as sums are, to shared memory; each lane points at a row.
+template <bool kTransposed>
+__device__ inline void store_matrices(uint32_t address, uint4 r) {
+#define SPMM_STMATRIX(how)                                           \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" how                   \
+               ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), \
+               "r"(r.x), "r"(r.y), "r"(r.z), "r"(r.w)                \
+               : "memory")
+  if constexpr (kTransposed) {
+    SPMM_STMATRIX(".trans");
+  } else {
+    SPMM_STMATRIX("");
+  }
+#undef SPMM_STMATRIX
+}
+
 // Between a thread's plain stores to shared memory and the barrier that hands them to `wgmma`.
 __device__ inline void publish_to_products() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

@@ -11,7 +11,7 @@
 #include <limits>
 #include <stdexcept>
 
-#include "kernels/cpu/indices.h"
+#include "kernels/common/indices.h"
 #include "kernels/cpu/simd.h"
 
 namespace spmm::cpu {
@@ -215,7 +215,7 @@ void multiply(const Problem& p, Kernel kernel) {
   at::parallel_for(0, p.batch * item_work, grain, [&](int64_t begin, int64_t end) {
     for (int64_t item = begin / item_work; item * item_work < end; ++item) {
       const auto row_at = [&](int64_t work) {
-        return first_where(p.rows, [&](int64_t row) {
+        return first_where(0, p.rows, [&](int64_t row) {
           return item * item_work + index_at(p.crow, item, row) + kRowCost * row >= work;
         });
       };

@@ -6,8 +6,8 @@
 #include <atomic>
 #include <limits>
 
+#include "kernels/common/indices.h"
 #include "kernels/cpu/csr.h"
-#include "kernels/cpu/indices.h"
 
 namespace spmm::cpu {
 namespace {
@@ -59,7 +59,7 @@ std::optional<std::string> find_in_item(const csr::Problem& p, int64_t item) {
     return find_bad(p.nnz, [col, last](int64_t i) { return (col[i] < 0) | (col[i] > last); });
   });
   if (stray < 0) return std::nullopt;
-  const int64_t row = first_where(p.rows, [&](int64_t r) { return pointer(r + 1) > stray; });
+  const int64_t row = first_where(0, p.rows, [&](int64_t r) { return pointer(r + 1) > stray; });
   return c10::str("column indices must lie in [0, ", p.inner, "), but row ", row, " has column ",
                   index_at(p.col, item, stray));
 }

@@ -18,7 +18,6 @@
 namespace spmm::cpu {
 namespace {
 
-using spgemm::index_at;
 using spgemm::Matrix;
 using spgemm::Problem;
 using spgemm::row_of;

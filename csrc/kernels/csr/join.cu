@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   if (fallback != nullptr && *fallback == 0) return;
 
   const int across = 1 << log_across;
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   const int warp = threadIdx.x / kWarp;
   const int vector = (blockIdx.y << log_across) + (lane & (across - 1));
   const int64_t first_chunk = int64_t{blockIdx.x} * kWarps;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/common/assertion.cuh"
+#include "kernels/common/indices.h"
 #include "kernels/common/reduction.cuh"
 #include "kernels/csr/entries.cuh"
 #include "kernels/csr/problem.h"
@@ -29,11 +30,7 @@ class Matrix {
   __device__ Matrix(const Problem& problem, int64_t item) : p_(problem), item_(item) {}
 
   // crow[row], unchecked.
-  __device__ int64_t pointer(int64_t row) const {
-    const int64_t at = item_ * p_.crow.batch_stride + row;
-    return p_.crow.is_int64 ? static_cast<const int64_t*>(p_.crow.data)[at]
-                            : static_cast<const int32_t*>(p_.crow.data)[at];
-  }
+  __device__ int64_t pointer(int64_t row) const { return index_at(p_.crow, item_, row); }
 
   // Where crow[row] lies. Its low word comes first, whatever the index type.
   __device__ const char* pointer_address(int64_t row) const {

@@ -53,7 +53,7 @@ __device__ void make_schedule(Schedule& schedule, const PanelShape& shape, int p
 // Calls `body` with each entry of a row, its phase, and that phase's counter, which then goes up.
 template <typename T, typename Body>
 __device__ void count_entries(Matrix<T>& a, Span span, int phase_rows, int* counters, Body&& body) {
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   a.with_cursor(span.begin + lane, [&]<typename Index>(Cursor<T, Index> cursor) {
     for (int first = 0; first < span.length(); first += kWarp * kInFlight) {
       const int left = static_cast<int>(span.length()) - first - lane;
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kWarp* kWarp)
   await_previous_kernel();
   admit_next_kernel();
 
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   const int warp = threadIdx.x / kWarp;
   const int64_t row = int64_t{blockIdx.x} * kWarp + warp;
   Matrix<T> a(p, 0);

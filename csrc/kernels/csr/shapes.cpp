@@ -234,8 +234,10 @@ bool panel_pays(const Problem& p, const Gpu& gpu) {
   }
   const double staged = 20'000 + staged_clocks(p, gpu) * real(p.shares_a() ? p.batch : 1);
   const double packing = 10'000 + (6 * real(p.nnz) + 250 * real(p.rows)) / gpu.multiprocessors;
-  // The margin covers rows less even than random ones.
-  return 1.12 * (packing + packed_panel_clocks(p, gpu)) < staged;
+  // The margin covers rows less even than random ones. On an odd width those cost more, as the
+  // fallback gets no interleaved copy of b.
+  const double margin = p.width % vector_elements(p.dtype) == 0 ? 1.12 : 1.25;
+  return margin * (packing + packed_panel_clocks(p, gpu)) < staged;
 }
 
 double staged_clocks(const Problem& p, const Gpu& gpu) {

@@ -101,7 +101,7 @@ struct Block {
   // `fetched` is the span of this thread's first row.
   __device__ void write_empty_rows(Matrix<T>& a, Span fetched) const {
     const Span rows = own_rows();
-    const int lane = threadIdx.x % kWarp;
+    const int lane = lane_index();
 #pragma unroll 1
     for (int64_t row = rows.begin + threadIdx.x; row - lane < rows.end; row += kThreads) {
       const bool empty = row < rows.end && a.span(row, fetched).length() == 0;

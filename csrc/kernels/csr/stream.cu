@@ -20,6 +20,7 @@ namespace {
 constexpr int kWarps = 4;
 constexpr int kPerLane = 8;
 constexpr int kTile = kWarp * kPerLane;
+constexpr int kPointersPerSector = 8;
 
 struct Shape {
   int chunk;
@@ -85,7 +86,7 @@ struct Exchange {
 
   // Takes the total of the row that is open before the tile, and returns the one after it.
   __device__ Sums scan(Pack<Sums, kPerLane>& products, Sums before) {
-    const int lane = threadIdx.x % kWarp;
+    const int lane = lane_index();
     const uint2 own = ends[lane];
     ends[lane] = {};
     const auto ends_row = [&](int i) { return ((i < 4 ? own.x : own.y) & 1u << i % 4 * 8) != 0; };
@@ -217,9 +218,12 @@ struct Warp {
   }
 
   __device__ void run(Exchange<Sums>& exchange) {
-    const int lane = threadIdx.x % kWarp;
+    const int lane = lane_index();
     const int64_t places[] = {chunk() * shape.chunk,
                               min((chunk() + 1) * shape.chunk, p.nnz + p.rows)};
+    // Between them, the warps ask for the pointers that their searches will probe one by one.
+    const int64_t ahead = (chunk() * kWarp + lane) * kPointersPerSector;
+    if (ahead < p.rows) prefetch(a.pointer_address(ahead));
     int end_rows[2];
     a.rows_on_work_line(places, end_rows);
     const int first_row = end_rows[0];

@@ -28,7 +28,7 @@ struct TileRun {
 // For each eight columns and each half of a tile, a lane's eight adjacent elements of b.
 template <typename T, int kEights>
 __device__ void load_columns(const csr::Problem& p, int tile, bool wanted, uint4 (&b)[kEights][2]) {
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
 #pragma unroll
   for (int i = 0; i < 2 * kEights; ++i) {
     const int column = (blockIdx.y * kEights + i / 2) * 8 + lane / 4;
@@ -44,7 +44,7 @@ __device__ void load_columns(const csr::Problem& p, int tile, bool wanted, uint4
 template <typename T, int kEights>
 __device__ void store_band(const csr::Problem& p, const float (&sums)[2][kEights][4],
                            float* shared) {
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   const int warp = threadIdx.x / kWarp;
   const auto slot = [&](int of_warp, int row, int column) -> float& {
     return shared[of_warp * (kWarpBytes / 4) + column * kTileRows +

@@ -29,8 +29,8 @@ double gpu_dense(const Problem& p, bool tf32) {
   const double n = columns(p);
   const double multiplying = dense_elements(p) * n / products_per_microsecond;
   if (!plain_float) return 3 + std::max(reading, multiplying);
-  // SGEMM is far from both limits on a few columns.
-  const double slack = n > 8 ? 2.9 : n > 4 ? 1.7 : 1;
+  // SGEMM is far from both limits on a few columns, and further with a fused bias.
+  const double slack = n > 8 && p.input.data != nullptr ? 2.9 : n > 4 ? 1.7 : 1;
   return 3 + std::min(n, 64.0) / 4 + std::max(slack * reading, multiplying);
 }
 

@@ -46,7 +46,7 @@ template <typename T, int kEights>  // of columns of b
 __global__ void __launch_bounds__(kWarps* kWarp, 1)
     tiles_kernel(const __grid_constant__ csr::Problem p, const Tiles tiles) {
   extern __shared__ __align__(16) uint4 shared[];
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   const int warp = threadIdx.x / kWarp;
   uint4* buffer = shared + warp * kFragments * kWarp;
 #pragma unroll

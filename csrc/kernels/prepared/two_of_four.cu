@@ -23,7 +23,7 @@ struct Weights {
 };
 
 __device__ Weights fetch(const TwoOfFour& layout, int64_t tile) {
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   Weights weights;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {

@@ -49,23 +49,22 @@ __device__ void add_in_order(const Team& team, const Facts& facts, const Staged<
     uint32_t due[kItems];
 #pragma unroll
     for (int u = 0; u < kItems; ++u) due[u] = slot[u] == kNone ? kNone : batch.source[u];
+      // Warps with nothing due go round the same loop: all must meet at one barrier instruction.
 #pragma unroll 1
-    for (; turn < own_first; ++turn) team.barrier();
-#pragma unroll 1
-    for (; turn <= own_last; ++turn) {
-      Scalar sum[kItems];
+    for (; turn <= last_turn; ++turn) {
+      if (own_first <= turn && turn <= own_last) {
+        Scalar sum[kItems];
 #pragma unroll
-      for (int u = 0; u < kItems; ++u) {
-        if (due[u] == turn) sum[u] = sums[slot[u]];
-      }
+        for (int u = 0; u < kItems; ++u) {
+          if (due[u] == turn) sum[u] = sums[slot[u]];
+        }
 #pragma unroll
-      for (int u = 0; u < kItems; ++u) {
-        if (due[u] == turn) sums[slot[u]] = sum[u] + batch.value[u];
+        for (int u = 0; u < kItems; ++u) {
+          if (due[u] == turn) sums[slot[u]] = sum[u] + batch.value[u];
+        }
       }
       team.sync();
     }
-#pragma unroll 1
-    for (; turn <= last_turn; ++turn) team.barrier();
     return;
   }
   int earlier[kItems];  // lanes with the same slot

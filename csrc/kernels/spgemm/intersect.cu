@@ -30,7 +30,7 @@ template <typename T>
 __global__ __launch_bounds__(kThreads) void intersect_kernel(const __grid_constant__ Problem p,
                                                              int per_warp, T* values, bool* found) {
   await_previous_kernel();
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   const int64_t entry = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp * per_warp + lane;
   const bool exists = lane < per_warp && entry < p.pattern.nnz;
   Stretch in_a{};

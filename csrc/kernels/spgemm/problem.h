@@ -1,7 +1,7 @@
 // A product of two sparse matrices, as the CPU and CUDA kernels take it.
 #pragma once
 
-#include "kernels/common/types.h"
+#include "kernels/common/indices.h"
 
 namespace spmm::spgemm {
 
@@ -48,24 +48,5 @@ struct Result {
 
 // How the columns run within every row of a matrix.
 enum class Order : uint8_t { kUnsorted, kSorted, kCanonical };
-
-SPMM_HOST_DEVICE inline int64_t index_at(const Indices& indices, int64_t position) {
-  return indices.is_int64 ? static_cast<const int64_t*>(indices.data)[position]
-                          : static_cast<const int32_t*>(indices.data)[position];
-}
-
-// The first position in [begin, end) whose index is at least `wanted`, in a sorted stretch.
-SPMM_HOST_DEVICE inline int64_t first_at_least(const Indices& indices, int64_t begin, int64_t end,
-                                               int64_t wanted) {
-  while (begin < end) {
-    const int64_t middle = begin + ((end - begin) >> 1);
-    if (index_at(indices, middle) < wanted) {
-      begin = middle + 1;
-    } else {
-      end = middle;
-    }
-  }
-  return begin;
-}
 
 }  // namespace spmm::spgemm

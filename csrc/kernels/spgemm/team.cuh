@@ -6,7 +6,6 @@
 
 namespace spmm::spgemm {
 
-__device__ inline int lane_index() { return threadIdx.x % kWarp; }
 __device__ inline uint32_t lanes_below() { return (1u << lane_index()) - 1; }
 __device__ inline uint32_t lanes_up_to() { return 2 * lanes_below() + 1; }
 
@@ -49,15 +48,11 @@ class Team {
   __device__ char* table() const { return table_; }
 
   // A team's barrier is that of its first pair of warps, which no other team has at the time.
-  // This is for a team of several warps, each of which has not diverged.
-  __device__ void barrier() const {
-    const int name = (threadIdx.x - rank()) / (2 * kWarp);
-    asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads()) : "memory");
-  }
-
   __device__ void sync() const {
     __syncwarp();
-    if (level_ != 0) barrier();
+    if (level_ == 0) return;
+    const int name = (threadIdx.x - rank()) / (2 * kWarp);
+    asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads()) : "memory");
   }
 
   // Adds up a number from each warp. There must be a sync between two uses of one `slot`, 0 or 1.

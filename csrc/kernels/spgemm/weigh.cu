@@ -32,7 +32,7 @@ __device__ Weight weigh_entry(const Job& job, int64_t entry, bool with_range) {
 }
 
 __device__ void weigh_entries(const Job& job, Rows& rows, int count, bool with_range) {
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   const int64_t end = rows.starts[count];
   for (int64_t first = rows.starts[0] + threadIdx.x - lane; first < end; first += kThreads) {
     const int64_t entry = min(first + lane, end - 1);

@@ -35,7 +35,7 @@ struct EventList {
 
   // The whole block calls this. The list may then be written; a barrier must follow that.
   __device__ Places make_room(int count) {
-    const int lane = threadIdx.x % kWarp;
+    const int lane = lane_index();
     int through = count;
 #pragma unroll
     for (int distance = 1; distance < kWarp; distance *= 2) {

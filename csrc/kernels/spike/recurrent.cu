@@ -57,7 +57,7 @@ class SparseSlabSum {
 
   template <typename Value>
   __device__ void add(const EventList& list, int events, int first_input, Value&&) {
-    const int lane = threadIdx.x % kWarp;
+    const int lane = lane_index();
     for (int first = threadIdx.x / kWarp; first < events; first += kThreads) {
       const int own = first + lane * kWarps;
       const csr::Span span = own < events ? a_.span(first_input + list.inputs[own]) : csr::Span{};
@@ -81,7 +81,7 @@ class SparseSlabSum {
 
  private:
   __device__ void add_row(csr::Span span) {
-    const int lane = threadIdx.x % kWarp;
+    const int lane = lane_index();
     for (int64_t first = span.begin; first < span.end; first += kWarp) {
       typename csr::Matrix<T>::Entry entry{-1, 0};
       if (first + lane < span.end) entry = a_.entry_at(first + lane);

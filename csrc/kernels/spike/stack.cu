@@ -74,7 +74,7 @@ __global__ void __launch_bounds__(kThreads)
   __shared__ uint32_t found[kThreads / kWarp][2];
   await_previous_kernel();
   admit_next_kernel();
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   const int warp = threadIdx.x / kWarp;
   const int64_t padded = round_up(p.inner, 8);
   const int steps = (p.inner + tile::kBlock - 1) / tile::kBlock;

@@ -69,11 +69,14 @@ void shape_streamed(const Problem& p, const Gpu& gpu, const Overrides& overrides
   choice.expects_dense = is_dense(p);
   choice.repack = !suits_copy_engine(a_operand(p));
   if (converts(p, choice.math) || choice.rows == kBlock) return;
-  choice.pairs = overrides.pairs.value_or(waves(p, gpu, most) >= 8 && p.rows >= 8 * most);
-  // Regrouping saves up to a tenth of the time. A larger window finds more, and takes longer.
-  const int window = p.groups() < 4 || time(most) < 65 ? 0
-                     : time(most) < 250                ? kSmallWindow
-                                                       : kLargeWindow;
+  const bool is_half = element_bytes(p.dtype) == 2;
+  choice.pairs =
+      overrides.pairs.value_or(waves(p, gpu, most) >= (is_half ? 4 : 8) && p.rows >= 8 * most);
+  // Regrouping saves up to a tenth of the time, but less with halves, whose stores it breaks into
+  // half lines. A larger window finds more, and takes longer.
+  const int window = p.groups() < 4 || time(most) < (is_half ? 400 : 120) ? 0
+                     : time(most) < 250                                   ? kSmallWindow
+                                                                          : kLargeWindow;
   const int64_t wanted = overrides.window.value_or(window);
   require(wanted == 0 || wanted == kSmallWindow || wanted == kLargeWindow,
           "there is no such window");

@@ -33,7 +33,7 @@ struct Fragment {
 // `half` picks the 16 of k. kLeft orders the registers as an MMA wants its left operand.
 template <typename T, bool kAlongK, bool kLeft>
 __device__ inline Fragment<T> load_fragment(uint32_t block, int half) {
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   Fragment<T> f;
   if constexpr (sizeof(T) == 4 && !kAlongK) {
 #pragma unroll

@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(kThreads)
   admit_next_kernel();
   const int64_t index = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp;
   if (index >= int64_t{words.groups} * words.steps) return;
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   const int k = index % words.steps * kBlock + lane % 2 * kQuarter;
   const int column = index / words.steps * kGroupColumns + lane / 2 * kQuarter;
   const bool live =

@@ -158,7 +158,7 @@ struct Multiplier {
 
   __device__ void add_plainly(uint32_t slab, uint32_t block, bool along_k, int half,
                               unsigned sides) {
-    const int lane = threadIdx.x % kWarp;
+    const int lane = lane_index();
 #pragma unroll 1
     for (int k = half * kQuarter; k < (half + 1) * kQuarter; k += 4) {
       Patch right[2];

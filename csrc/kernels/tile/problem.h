@@ -18,6 +18,10 @@ SPMM_HOST_DEVICE constexpr uint32_t live_bit(int k, int column) {
   return 1u << (column % kGroupColumns / kBlock * 4 + k / kQuarter % 2 * 2 + column / kQuarter % 2);
 }
 
+constexpr int64_t live_bytes(int64_t inner, int64_t width) {
+  return 4 * ceil_div(width, kGroupColumns) * ceil_div(inner, kBlock);
+}
+
 // What `regroup` takes: so many steps at most, and one of these numbers of groups at a time.
 constexpr int kMaxRegroupedSteps = 512;
 constexpr int kSmallWindow = 8;
@@ -56,7 +60,7 @@ struct Problem {
   SPMM_HOST_DEVICE int strips() const { return (width + kBlock - 1) / kBlock; }
   SPMM_HOST_DEVICE int groups() const { return (width + kGroupColumns - 1) / kGroupColumns; }
 
-  int64_t live_bytes() const { return int64_t{4} * groups() * steps(); }
+  int64_t live_bytes() const { return tile::live_bytes(inner, width); }
 };
 
 // The most rows or columns of any operand.

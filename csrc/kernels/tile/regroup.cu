@@ -31,11 +31,9 @@ struct Window {
   int saved[kGroups];  // slabs
 
   __device__ static Own own(const uint32_t* of_strips) {
-    return reinterpret_cast<const Own*>(of_strips)[threadIdx.x % kWarp];
+    return reinterpret_cast<const Own*>(of_strips)[lane_index()];
   }
 };
-
-__device__ int lane_index() { return threadIdx.x % kWarp; }
 
 // Gives the number of steps at which the group is live.
 template <typename Window>
@@ -61,6 +59,24 @@ __device__ int read_group(const Problem& p, int group, int own, Window& window) 
   }
   if (lane_index() < kStrips) window.sizes[own * kStrips + lane_index()] = size;
   return slabs;
+}
+
+// With under 3% of the blocks live, or over a quarter, there is too little to gain. And where the
+// two strips of a team are often live together, as with tiles of 64, parting them adds products.
+template <typename Window>
+__device__ bool is_promising(int steps, int groups, const Window& window) {
+  uint32_t blocks = 0;
+  uint32_t twins = 0;
+  for (const uint32_t size : Window::own(window.sizes).at) blocks += size;
+#pragma unroll 4
+  for (int run = 0; run * kWarp < steps; ++run) {
+    const auto live = Window::own(window.steps[run]);
+#pragma unroll
+    for (int i = 0; i < Window::kPerLane; i += 2) twins += __popc(live.at[i] & live.at[i + 1]);
+  }
+  const int all = groups * kStrips * steps;
+  blocks = warp_sum(blocks);
+  return 32 * blocks >= all && 4 * blocks < all && 4 * warp_sum(twins) < blocks;
 }
 
 // `keys` rank this lane's strips, and end with their numbers. All warps call together. Of those
@@ -136,12 +152,7 @@ __global__ void __launch_bounds__(Window::kGroups* kWarp)
   __syncthreads();
 
   int member = 0;
-  uint32_t blocks = 0;
-  for (const uint32_t size : Window::own(window.sizes).at) blocks += size;
-  // With under 3% of the blocks live, or over a quarter, there is too little to gain.
-  const int all = groups * kStrips * p.steps();
-  blocks = warp_sum(blocks);
-  const bool tries = 32 * blocks >= all && 4 * blocks < all;
+  const bool tries = is_promising(p.steps(), groups, window);
   const int after = tries ? gather_group(p.steps(), own, own < groups, window, member) : before;
   if (lane_index() == 0) window.saved[own] = before - after;
   __syncthreads();

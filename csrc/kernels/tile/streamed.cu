@@ -15,48 +15,13 @@
 #include "kernels/tile/streamed_ring.cuh"
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include "kernels/tile/streamed_copy.cuh"
-#include "kernels/tile/streamed_multiply.cuh"
+#include "kernels/tile/streamed_store.cuh"
 #endif
 
 namespace spmm::tile {
 namespace {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
-// Of the two warps of a strip.
-__device__ void meet(int strip) { asm volatile("bar.sync %0, 64;" ::"r"(strip + 1) : "memory"); }
-
-__device__ bool meet_or(int strip, bool mine) {
-  int any;
-  asm volatile(
-      "{ .reg .pred p; setp.ne.s32 p, %2, 0; bar.red.or.pred p, %1, 64, p; selp.s32 %0, 1, 0, p; }"
-      : "=r"(any)
-      : "r"(strip + 1), "r"(int{mine})
-      : "memory");
-  return __any_sync(kAllLanes, any);  // so that the compiler knows it is the same in every lane
-}
-
-template <typename F>
-__device__ void store_strip(const Job& job, const TeamSums<F>& sums, bool is_idle, Tile tile,
-                            int warp, uint32_t staging) {
-  constexpr int kBlocks = F::kRows / kBlock;
-  const int row = tile.row_block * F::kRows;
-  const int strip = job.strip(tile.group, warp / 2);
-  const bool inexact = F::kSplits && meet_or(warp / 2, any_not_finite(sums.at));
-  const auto stage = [&](int block) {
-    meet(warp / 2);
-#pragma unroll
-    for (int each = 0; each < kBlocks; ++each) {
-      if (each == block) sums.stage(each, warp % 2, job.stores_columns, staging);
-    }
-    meet(warp / 2);
-  };
-  if (!F::kSplits && is_plain_interior(job, row + F::kRows, strip)) {
-    store_plain_blocks<typename F::T, 2, kBlocks>(job, row, strip, staging, stage);
-  } else {
-    store_blocks<typename F::T, 2>(job, kBlocks, inexact, is_idle, row, strip, staging, stage);
-  }
-}
 
 // All that a warp needs to know of one of its stages, in one word that sorts them. Most fields are
 // whole bytes, which come out in one instruction.
@@ -83,7 +48,7 @@ template <typename F>
 __device__ void multiply_strips(const Job& job, const Plan& plan, Buffers buffers, int warp) {
   using T = typename F::T;
   const Problem& p = job.p;
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   StageCounter counter;
   unsigned ticket_parities = 0;
 #pragma unroll 1
@@ -109,8 +74,8 @@ __device__ void multiply_strips(const Job& job, const Plan& plan, Buffers buffer
         if (lane < plan.cluster) buffers.left(key.number()).arrive_in(lane);
       });
     }
-    store_strip(job, sums, F::kSplits && is_idle, plan.tile(pinned(static_cast<int>(index))), warp,
-                buffers.staging(warp / 2));
+    store_sums(job, sums, F::kSplits && is_idle, plan.tile(pinned(static_cast<int>(index))), warp,
+               buffers);
   }
 }
 

@@ -14,11 +14,11 @@ class SlabConverter {
  public:
   __device__ SlabConverter(const Job& job, Corner corner)
       : p_(job.p),
-        rows_(p_.rows - corner.outer - lane() / 4),
-        count_(p_.inner - corner.k - lane() % 4 * 8),
+        rows_(p_.rows - corner.outer - lane_index() / 4),
+        count_(p_.inner - corner.k - lane_index() % 4 * 8),
         source_(static_cast<const float*>(p_.w.data) +
-                (corner.outer + lane() / 4) * p_.w.row_stride +
-                (corner.k + lane() % 4 * 8) * p_.w.col_stride),
+                (corner.outer + lane_index() / 4) * p_.w.row_stride +
+                (corner.k + lane_index() % 4 * 8) * p_.w.col_stride),
         in_vectors_(job.w.along_k && job.w.has_vectors() && corner.k + kBlock <= p_.inner) {
 #pragma unroll
     for (auto& eight : eights_) eight = load_next();
@@ -26,7 +26,7 @@ class SlabConverter {
 
   __device__ void store(uint32_t slab) {
     using Stored = typename F::Stored;
-    slab += block_offset<Stored>(lane() / 4, lane() % 4 * 8);
+    slab += block_offset<Stored>(lane_index() / 4, lane_index() % 4 * 8);
 #pragma unroll
     for (int i = 0; i < F::kRows / 8; ++i) {
       const Pack<float, 8> floats = eights_[i % 4];
@@ -48,8 +48,6 @@ class SlabConverter {
   }
 
  private:
-  __device__ static int lane() { return threadIdx.x % kWarp; }
-
   // What lies outside w reads as zero.
   __device__ Pack<float, 8> load_next() {
     Pack<float, 8> floats{};
@@ -105,7 +103,7 @@ template <typename F>
 __device__ void fetch(const Job& job, const Plan& plan, Buffers buffers, const Stage& stage) {
   constexpr int kBlockSize = kBlockBytes<typename F::T>;
   constexpr int kParts = F::kConverts ? 0 : F::kSlabAlongK ? 1 : F::kRows / kBlock;
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   const int part = lane - kStrips;
   const bool is_w = part >= 0;
   const Corner corner = is_w ? Corner{stage.w.k, stage.w.outer + part * kBlock} : stage.a;
@@ -161,7 +159,7 @@ struct Ordinals {
 template <typename F>
 __device__ void copy_stages(const Job& job, const Plan& plan, Buffers buffers, int copier) {
   const Problem& p = job.p;
-  const int lane = threadIdx.x % kWarp;
+  const int lane = lane_index();
   StageCounter counter;
 #pragma unroll 1
   for (unsigned index = blockIdx.x; index < plan.tiles; index += gridDim.x) {
