@@ -5,6 +5,7 @@ In float64 no membrane comes within rounding of its threshold, so the spikes mus
 
 import pickle
 import re
+from collections import OrderedDict
 
 import pytest
 import snntorch as snn
@@ -243,3 +244,28 @@ def test_the_example_keeps_its_accuracy_and_draws(tmp_path, capsys):
     assert original > 200
     assert abs(converted - original) <= 1
     assert (tmp_path / "raster.png").stat().st_size > 5000
+
+
+def test_names_that_would_collide_stay_apart(device):
+    inner = nn.Sequential(nn.Linear(6, 6))
+    names = {"a": inner, "a_0": nn.Linear(6, 6), "stream": nn.Linear(6, 3)}
+    model, x = nn.Sequential(OrderedDict(names)).to(device), _input(6, device=device)
+    expected = model(x)
+    fast, _ = _converted(model)
+    assert len(fast) == 3
+    torch.testing.assert_close(fast.stream(x)[0], expected)
+
+
+def test_our_own_layers_and_converted_models_keep_their_meaning(device):
+    first, _ = _converted(nn.Sequential(nn.Linear(6, 6), _leaky(init_hidden=True)).to(device))
+    last, x = LIF(0.9, 1.5).to(device), _input(6, device=device)
+    expected = last(first(x))[0]
+    fast, _ = _converted(nn.Sequential(first, last))
+    head, state = fast.stream(x[:10])
+    _assert_same_spikes(torch.cat([head, fast.stream(x[10:], state)[0]]), expected)
+
+
+def test_no_steps_for_a_layer_that_runs_step_by_step():
+    fast, _ = _converted(nn.Sequential(nn.Softmax(0)))
+    with pytest.raises(ValueError, match="at least one step for Softmax"):
+        fast(torch.empty(0, 4, 6))

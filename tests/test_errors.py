@@ -127,3 +127,23 @@ def test_a_forced_kernel_says_why_it_cannot_run():
     tall = torch.ones(1_000_000, 4, device="cuda")
     with pytest.raises(RuntimeError, match=r"kernel 'panel' cannot run.*too many rows"):
         csr_mm_arrays(*arrays(small_a("cuda")), tall, kernel="panel")
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_coo, torch.sparse_csc])
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda s, x: csr_mm_arrays(*arrays(x.to_sparse_csr()), s), "b"),
+        (lambda s, x: torch_spmm.prepare(x)(s), "b"),
+        (lambda s, x: torch.ops.spmm.tile_mm(x, s), "a"),
+        (lambda s, x: torch.ops.spmm.tile_mask(s), "a"),
+        (lambda s, x: torch.ops.spmm.gemm(x, x, s), "c"),
+        (lambda s, x: torch.ops.spmm.gemm_(x, s, x), "a"),
+        (lambda s, x: torch_spmm.nn.TileSparseLinear(x)(s), "x"),
+        (lambda s, x: torch.ops.spmm.lif(x[None], 0.5, 1.0, [s]), "state"),
+    ],
+)
+def test_a_sparse_tensor_in_place_of_a_dense_one(device, layout, call, name):
+    x = torch.eye(4, device=device)
+    with pytest.raises(RuntimeError, match=f"expected {name} to be a dense tensor, but got layout"):
+        call(x.to_sparse(layout=layout), x)

@@ -114,3 +114,33 @@ def test_a_bipartite_graph_and_one_without_edges():
 def test_bad_arguments(call, message):
     with pytest.raises((RuntimeError, TypeError, ValueError), match=f"expected .*{message}"):
         call()
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
+@pytest.mark.parametrize("norm", [torch.nn.utils.weight_norm, torch.nn.utils.spectral_norm])
+def test_from_dense_sees_a_normalised_weight_as_the_next_forward_will(norm):
+    linear, x = norm(torch.nn.Linear(5, 4)).eval(), torch.randn(3, 5)
+    linear.load_state_dict(norm(torch.nn.Linear(5, 4)).state_dict())
+    layer = SparseLinear.from_dense(linear)
+    torch.testing.assert_close(layer(x), linear(x))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"edge_weight": [1.0]}, "edge_weight to be a tensor"),
+        ({"edge_weight": torch.tensor([1j])}, "a real weight for each of 1 edges.*complex"),
+        ({"num_nodes": (2, -1)}, "num_nodes not to be negative"),
+    ],
+)
+def test_bad_edges(options, message):
+    with pytest.raises((RuntimeError, TypeError, ValueError), match=f"expected {message}"):
+        torch_spmm.from_edge_index(torch.tensor([[0], [1]]), **options)
+
+
+def test_explain_follows_autocast(device):
+    a, x = random_pruned(256, 256, 0.1, device), torch.randn(256, 256, device=device)
+    for make in (torch.clone, SparseLinear, lambda a: torch_spmm.nn.SpikeLinear(a.to_dense())):
+        expected, matrix = torch_spmm.explain(make(a.bfloat16()), x.bfloat16()), make(a)
+        with torch.autocast(device, torch.bfloat16):
+            assert torch_spmm.explain(matrix, x.bfloat16()).kernel == expected.kernel

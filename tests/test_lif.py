@@ -232,3 +232,11 @@ def test_bad_input(device):
     stray = csr([0, 1, 1, 1, 1], [4], [1], (4, 4), device)
     with torch.sparse.check_sparse_tensor_invariants(), pytest.raises(RuntimeError, match="row 0"):
         recurrent_lif(x, stray, 0.5, 1.0)
+
+
+@pytest.mark.parametrize(("key", "value"), [("beta", 1.5), ("threshold", torch.nan)])
+def test_a_checkpoint_with_impossible_parameters_changes_nothing(key, value):
+    layer = LIF(0.5, 2.0)
+    with pytest.raises(ValueError, match=f"checkpoint's '{key}': expected {key}"):
+        layer.load_state_dict(LIF(0.25, 1.0).state_dict() | {key: torch.tensor(value)})
+    assert (layer.beta, layer.threshold) == (0.5, 2)

@@ -3,8 +3,8 @@
 Importing this package registers the operators under ``torch.ops.spmm``.
 """
 
-import importlib
-from typing import TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
 from . import _library  # noqa: F401
 
@@ -27,7 +27,7 @@ _MODULES = {
     "validate": "._inspect",
 }
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from . import distributed, nn
     from ._calibrate import calibrate
     from ._inspect import Explanation, explain, validate
@@ -38,7 +38,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = importlib.import_module(_MODULES[name], __name__)
+        module = _importlib.import_module(_MODULES[name], __name__)
         globals()[name] = module if _MODULES[name] == f".{name}" else getattr(module, name)
         return globals()[name]
 

@@ -1,6 +1,5 @@
 """Chooses each layer's path by timing it."""
 
-import copy
 from collections.abc import Sequence
 from functools import partial
 
@@ -41,11 +40,19 @@ def _inputs(
     return seen
 
 
+def _twin(layer: DenseWeightLayer) -> DenseWeightLayer:
+    """It has its own buffers, and shares the rest: a hook may lead to the whole model."""
+    twin = object.__new__(type(layer))
+    buffers = {k: None if v is None else v.clone() for k, v in layer._buffers.items()}
+    vars(twin).update(vars(layer), _buffers=buffers)
+    return twin
+
+
 def _fastest(layer: DenseWeightLayer, inputs: Sequence[Tensor]) -> str:
     """Times copies, so that the weights leave the cache as they do in a whole model."""
     on_gpu = layer.weight.is_cuda
     count = _timing.copies_needed(layer.weight.nbytes + inputs[0].nbytes) if on_gpu else 1
-    twins = [copy.deepcopy(layer) for _ in range(count)]
+    twins = [_twin(layer) for _ in range(count)]
     turns = range(max(count, len(inputs)))
     calls = [partial(twins[i % count].forward, inputs[i % len(inputs)].clone()) for i in turns]
     times = {}

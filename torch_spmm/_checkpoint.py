@@ -45,16 +45,17 @@ def checked_tensors(
     known: int,
     *,
     alike: bool,
-    children: Iterable[str],
+    others: Iterable[str],
 ) -> dict[str, Tensor]:
     """What is stored for each of a layer's `own` tensors, or nothing if the layer is not there.
 
     `alike` wants them all of one dtype and on one device. The format number may be absent.
+    `others` are the names of whatever else the layer may store.
     """
     names = {key.removeprefix(prefix).split(".")[0] for key in state if key.startswith(prefix)}
     if not names:
         return {}
-    if extra := sorted(names - {*own, *children, "format"}):
+    if extra := sorted(names - {*own, *others, "format"}):
         raise RuntimeError(
             f"torch_spmm: expected only {sorted(own)} under the checkpoint's '{prefix}', "
             f"but got {extra}"

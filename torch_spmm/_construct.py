@@ -38,16 +38,19 @@ def from_edge_index(
     edges = edge_index.shape[1]
     if edge_weight is None:
         edge_weight = torch.ones(edges, device=edge_index.device)
-    if edge_weight.shape != (edges,):
+    check_tensor(caller, "edge_weight", edge_weight)
+    if edge_weight.shape != (edges,) or edge_weight.is_complex():
         raise RuntimeError(
-            f"{caller}: expected a weight for each of {edges} edges, "
-            f"but got shape {tuple(edge_weight.shape)}"
+            f"{caller}: expected a real weight for each of {edges} edges, "
+            f"but got {edge_weight.dtype} of shape {tuple(edge_weight.shape)}"
         )
     if not edge_weight.is_floating_point():
         edge_weight = edge_weight.to(torch.get_default_dtype())
     if num_nodes is None:
         num_nodes = max(int(edge_index.max()) + 1, 0) if edges else 0
     sources, targets = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
+    if min(sources, targets) < 0:
+        raise ValueError(f"{caller}: expected num_nodes not to be negative, but got {num_nodes}")
     return _from_coordinates(caller, edge_index.flip(0), edge_weight, (targets, sources))
 
 

@@ -36,16 +36,25 @@ def _generation(like: Tensor) -> int:
     return int(torch.ops.spmm._generation(like)) if like.is_cuda else 0
 
 
+def _cast(tensor: Tensor) -> Tensor:
+    """As autocast will hand it to the operator."""
+    kind = tensor.device.type
+    is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+    casts = is_eligible and kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind)
+    return tensor.to(torch.get_autocast_dtype(kind)) if casts else tensor
+
+
 def _explain_activations(layer: TileSparseLinear | SpikeLinear, x: Tensor) -> Explanation:
+    x, weight = _cast(x), _cast(layer.weight)
     if isinstance(layer, TileSparseLinear) and layer.path == "pipelined":
         columns = x.reshape(-1, x.shape[-1]).t()
         card = _gpu(x.device), _generation(x)
-        return Explanation(*torch.ops.spmm._tile_explain(layer.weight, columns, False, *card))
+        return Explanation(*torch.ops.spmm._tile_explain(weight, columns, False, *card))
     if layer.path != "auto":
         return Explanation(layer.path, "it is the layer's path")
     if not x.is_cuda:
         return Explanation("auto", "the CPU takes events below a firing rate of 1/8, else dense")
-    return Explanation(*torch.ops.spmm._spike_explain(x, layer.weight.t(), _generation(x)))
+    return Explanation(*torch.ops.spmm._spike_explain(x, weight.t(), _generation(x)))
 
 
 def _explain_sparse(a: Tensor, b: Tensor) -> Explanation:
@@ -64,11 +73,14 @@ def explain(a: Matrix | _Layer, b: Matrix) -> Explanation:
         return _explain_activations(a, as_tensor(b))
     reduce = a.reduce if isinstance(a, GraphAggregate) else "sum"
     linear = isinstance(a, SparseLinear)
+    bias = _cast(a.bias) if isinstance(a, SparseLinear) and a.bias is not None else None
     a = a.matrix if isinstance(a, SparseLinear | GraphAggregate) else a
     if isinstance(a, PreparedMatrix) and is_dense(b):
         card = _gpu(b.device), _generation(b)
+        crow, col, values, packed, plan = a._operands()
+        operands = crow, col, _cast(values), packed, plan, _cast(b)
         return Explanation(
-            *torch.ops.spmm._prepared_explain(*a._operands(), b, reduce, linear, *card)
+            *torch.ops.spmm._prepared_explain(*operands, bias, reduce, linear, *card)
         )
     if are_sparse(a, b):
         return _explain_sparse(as_tensor(a), as_tensor(b))
@@ -76,7 +88,8 @@ def explain(a: Matrix | _Layer, b: Matrix) -> Explanation:
     if product is None:
         return Explanation("dense", "both operands are dense, so torch.matmul multiplies them")
     gpu = _gpu(product.dense.device)
-    return Explanation(*torch.ops.spmm._csr_explain(*product.arrays, product.dense, gpu))
+    tensors = map(_cast, (*product.arrays, product.dense))
+    return Explanation(*torch.ops.spmm._csr_explain(*tensors, gpu))
 
 
 def validate(a: Tensor) -> Tensor:

@@ -1,37 +1,14 @@
 """A sparse matrix that is analysed once and multiplied many times."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import _checkpoint, _packing
-from ._layouts import CsrArrays, check_tensor, csr_arrays, is_sparse, validate_indices
-
-
-@contextmanager
-def setting_up() -> Iterator[None]:
-    """Makes ordinary tensors, which can be updated later whatever the caller's mode is."""
-    with torch.inference_mode(False), torch.no_grad():
-        yield
-
-
-def checked_csr(caller: str, name: str, a: Tensor) -> CsrArrays:
-    """One validated matrix in any layout, the dense one included, as CSR arrays."""
-    check_tensor(caller, name, a)
-    if a.dim() != 2 or a.dtype not in _packing.DTYPES:
-        raise RuntimeError(
-            f"{caller}: expected {name} to be one matrix of float64, float32, float16 or "
-            f"bfloat16, but got {a.dtype} of shape {tuple(a.shape)}"
-        )
-    with torch.no_grad():
-        a = a if is_sparse(a) else a.to_sparse_csr()
-        arrays = csr_arrays(caller, a)
-        if a.layout == torch.sparse_csr:
-            validate_indices(caller, a)
-    return arrays
+from . import _additions, _checkpoint, _packing
+from ._layouts import CsrArrays, check_tensor
+from ._setup import checked_csr, setting_up, sparing
 
 
 class PreparedMatrix(torch.nn.Module):
@@ -96,7 +73,7 @@ class PreparedMatrix(torch.nn.Module):
         return CsrArrays(self.crow, self.col, self.values)
 
     def _packed(self) -> _packing.Packed:
-        return _packing.Packed(*[getattr(self, f"_{name}") for name in _packing.Packed._fields])
+        return _packing.Packed(*[getattr(self, name) for name in _PACKED])
 
     def _operands(self) -> tuple[Tensor, Tensor, Tensor, list[Tensor], tuple[int, ...]]:
         # Straight from the dictionary: a dozen lookups through Module would take a third of a call.
@@ -153,6 +130,8 @@ class PreparedMatrix(torch.nn.Module):
                 self._pack(
                     CsrArrays(self.crow.to(values.device), self.col.to(values.device), values)
                 )
+            own = [*self._arrays(), *self._packed()]
+            super()._apply(sparing(own, fn), recurse)  # type: ignore[no-untyped-call]
         return self
 
     def _stored(self) -> dict[str, Tensor]:
@@ -164,6 +143,7 @@ class PreparedMatrix(torch.nn.Module):
         self, destination: dict[str, Tensor], prefix: str, keep_vars: bool
     ) -> None:
         destination.update({prefix + key: tensor for key, tensor in self._stored().items()})
+        super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(
         self,
@@ -172,20 +152,22 @@ class PreparedMatrix(torch.nn.Module):
         local_metadata: Mapping[str, object],
         strict: bool,
         missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
+        *rest: Any,  # noqa: ANN401
     ) -> None:
-        keys = [prefix + key for key in _checkpoint.KEYS]
-        unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in keys]
-        if not any(key in state_dict for key in keys):
-            missing_keys += keys
-            return
-        arrays = _checkpoint.checked_arrays(state_dict, prefix, self.shape)
-        like = arrays.values if local_metadata.get("assign_to_params_buffers") else self.values
-        self._adopt(arrays, like.device, like.dtype)
+        header = [prefix + "format", prefix + "shape"]
+        state = {key: value for key, value in state_dict.items() if key not in header}
+        if any(prefix + key in state_dict for key in _checkpoint.KEYS):
+            arrays = _checkpoint.checked_arrays(state_dict, prefix, self.shape)
+            like = arrays.values if local_metadata.get("assign_to_params_buffers") else self.values
+            self._adopt(arrays, like.device, like.dtype)
+            state |= {prefix + name: each for name, each in self._arrays()._asdict().items()}
+        else:
+            missing_keys += header
+        super()._load_from_state_dict(state, prefix, local_metadata, strict, missing_keys, *rest)
 
     def __getstate__(self) -> dict[str, object]:
-        return {**self._stored(), **self._options._asdict(), "training": self.training}
+        rest = {"training": self.training, "additions": _additions.of(self, _OWN)}
+        return {**self._stored(), **self._options._asdict(), **rest}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         rows, columns = _checkpoint.fetch(state, "shape").tolist()
@@ -195,9 +177,12 @@ class PreparedMatrix(torch.nn.Module):
         options = _packing.Options(state["may_pad"], state["allow_dense"], state.get("width"))
         PreparedMatrix.__init__(self, arrays, columns, options)
         self.training = state["training"]
+        _additions.restore(self, state.get("additions", {}))
 
 
-_READ_BY_KERNELS = tuple(f"_{name}" for name in _packing.Packed._fields[:-1])
+_PACKED = tuple(f"_{name}" for name in _packing.Packed._fields)
+_READ_BY_KERNELS = _PACKED[:-1]
+_OWN = ("shape", "_options", "_plan", *CsrArrays._fields, *_PACKED)
 
 
 def prepare(

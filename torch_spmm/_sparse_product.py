@@ -51,18 +51,19 @@ def sparse_addmm(
     caller: str, input: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float
 ) -> Tensor:
     """Dense for a dense `input`; else COO for a COO one, and CSR for the others."""
-    c = _product(caller, a, b, unrounded=True)
+    _check_shapes(caller, a, b)
     casts = torch.is_autocast_enabled(a.device.type)
-    dtype = c.values.dtype if casts else a.dtype
     shape = (a.shape[0], b.shape[1])
     sizes = zip(input.shape[::-1], shape[::-1], strict=False)
     broadcasts = input.dim() <= 2 and all(own in (1, wanted) for own, wanted in sizes)
     fits = input.shape == shape if is_sparse(input) else broadcasts
-    if not fits or not (casts or input.dtype == dtype) or input.device != a.device:
+    if not fits or not (casts or input.dtype == a.dtype) or input.device != a.device:
         raise RuntimeError(
-            f"{caller}: expected input to suit a {dtype} result of shape {shape} on "
+            f"{caller}: expected input to suit a {a.dtype} result of shape {shape} on "
             f"{a.device}, but got {input.dtype} {tuple(input.shape)} on {input.device}"
         )
+    c = _product(caller, a, b, unrounded=True)
+    dtype = c.values.dtype if casts else a.dtype
     wide = torch.promote_types(dtype, torch.float32)
     c = c._replace(values=c.values.to(wide) * alpha)
     if not is_sparse(input):

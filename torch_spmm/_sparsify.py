@@ -54,10 +54,8 @@ def _convert(
     rest = [
         SparseLinear(first.matrix, current(each, "bias")).train(each.training) for each in tied[1:]
     ]
-    return [
-        first,
-        *rest,
-    ], f"converted: {density:.1%} kept, expected to gain at batch {', '.join(map(str, gaining))}"
+    sizes = ", ".join(map(str, gaining))
+    return [first, *rest], f"converted: {density:.1%} kept, expected to gain at batch {sizes}"
 
 
 def sparsify(

@@ -72,9 +72,8 @@ def graph_samples(calls: Sequence[Call], *, replays: int = 15) -> list[float]:
         start = time.perf_counter()
         graph.replay()
         stream.synchronize()
-        replays = max(
-            3, min(replays, int(0.1 / (time.perf_counter() - start)))
-        )  # slow ones vary less
+        in_a_tenth = int(0.1 / (time.perf_counter() - start))
+        replays = max(3, min(replays, in_a_tenth))  # slow ones vary less
         events = [torch.cuda.Event(enable_timing=True) for _ in range(replays + 1)]
         for event in events:
             graph.replay()

@@ -31,6 +31,7 @@ struct Operator;
 
 template <Name kName, Name kShown, typename Result, typename... Arguments>
 struct Operator<kName, kShown, Result(Arguments...)> {
+  static constexpr const char* kQualifiedName = kName.text;
   static constexpr const char* kShownName = kShown.text;
 
   // Through the dispatcher.

@@ -44,7 +44,7 @@ TORCH_LIBRARY(spmm, m) {
   // `generation` is that of `_generation`.
   m.def(
       "_prepared_explain(Tensor crow, Tensor col, Tensor values, Tensor[] packed, int[] plan, "
-      "Tensor b, str reduce, bool linear, int[]? gpu, int generation) -> str[]");
+      "Tensor b, Tensor? bias, str reduce, bool linear, int[]? gpu, int generation) -> str[]");
 
   // The panel kernel's table, steps, rows per phase and window; see panel_layout.cuh.
   m.def(

@@ -101,6 +101,7 @@ Sparse empty_product(const SparseOperands& operands) {
 
 Sparse whole_product(const SparseEngine& engine, SparseOperands& operands) {
   const bool is_empty = operands.a.rows() == 0 || operands.a.nnz() == 0 || operands.b.nnz() == 0;
+  // `multiply` checks the indices, but they may be rearranged first, or never reach it.
   if (is_empty || !is_plain(engine, operands)) engine.survey(operands);
   if (is_empty) return empty_product(operands);
   const Tensor names = make_plain(engine, operands);

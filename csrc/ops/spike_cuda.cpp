@@ -35,8 +35,7 @@ Tensor make_terms(const Tensor& weight, const std::optional<Tensor>& bias) {
 void multiply_terms(const SpikeCall& call, const Tensor& terms, Tensor out, const Gpu& gpu) {
   const spike::Problem& p = call.problem();
   const Tensor stacked = terms.new_empty({p.batch, terms.size(0)});
-  const at::DataPtr words = allocate_on_cuda(4 * ceil_div(p.batch, tile::kGroupColumns) *
-                                             ceil_div(p.inner, tile::kBlock));
+  const at::DataPtr words = allocate_on_cuda(tile::live_bytes(p.inner, p.batch));
   auto* live = static_cast<uint32_t*>(words.get());
   spike::stack_spikes(p, stacked.mutable_data_ptr(), live, current_stream());
   at::mm_out(out, stacked, terms.narrow(1, 0, p.width), at::kFloat);

@@ -22,6 +22,9 @@ using TileLinear =
              Tensor(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
                     std::string_view activation, std::string_view path)>;
 
-constexpr const char* kTileMask = "spmm::tile_mask";
+using TileMask =
+    Operator<"spmm::tile_mask", "spmm::tile_mask", Tensor(const Tensor& a, int64_t tile)>;
+
+constexpr const char* kTileMask = TileMask::kShownName;
 
 }  // namespace spmm::ops

@@ -5,7 +5,7 @@ Pickles of converted models name the classes in this package, so those keep thei
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import torch
@@ -43,17 +43,25 @@ def _obstacle(module: Module, parent: Module, library: _Library | None) -> str |
     return library.obstacle(module) if library else synapses.obstacle(module, parent)
 
 
+def _is_plain_chain(module: Module) -> bool:
+    return type(module) in (torch.nn.Sequential, SpikingSequential) and not has_hooks(module)
+
+
+def _chained(model: Module, prefix: str = "") -> Iterator[tuple[str, Module]]:
+    for name, child in model._modules.items():
+        if child is not None and _is_plain_chain(child):
+            yield from _chained(child, f"{prefix}{name}_")
+        elif child is not None:
+            yield prefix + name, child
+
+
 def _unnested(model: Module) -> Module:
     """A new Sequential, with the layers of any inside it in their place."""
     flat = torch.nn.Sequential()
-    for name, child in model._modules.items():
-        if child is None:
-            continue
-        if type(child) is torch.nn.Sequential and not has_hooks(child):
-            for inner, layer in _unnested(child)._modules.items():
-                flat.add_module(f"{name}_{inner}", layer)
-        else:
-            flat.add_module(name, child)
+    for name, layer in _chained(model):
+        while hasattr(flat, name) or hasattr(SpikingSequential, name):
+            name += "_"
+        flat.add_module(name, layer)
     flat.training = model.training
     return flat
 

@@ -1,5 +1,6 @@
 """A Sequential that takes a whole sequence, layer by layer instead of step by step."""
 
+import operator
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -55,6 +56,11 @@ class Stepwise(Module):
         if _is_itemwise(self.layer):
             result = self._call(x.flatten(0, 1))
             return result.reshape(*x.shape[:2], *result.shape[1:])
+        if len(x) == 0:
+            raise ValueError(
+                f"expected at least one step for {type(self.layer).__name__}, "
+                f"which runs step by step, but got shape {tuple(x.shape)}"
+            )
         return torch.stack([self._call(step) for step in x])
 
     def rest(self) -> None:
@@ -71,9 +77,8 @@ class Stepwise(Module):
 
 
 def as_stage(layer: Module, is_multi_step: bool) -> Module:
-    return (
-        layer if isinstance(layer, SpikeLinear | PointwiseConv) else Stepwise(layer, is_multi_step)
-    )
+    is_stage = isinstance(layer, SpikeLinear | PointwiseConv | LIF | RecurrentLIF | Stepwise)
+    return layer if is_stage else Stepwise(layer, is_multi_step)
 
 
 class SpikingSequential(Module):
@@ -88,7 +93,7 @@ class SpikingSequential(Module):
         return len(self._modules)
 
     def __getitem__(self, index: int) -> Module | None:
-        return list(self._modules.values())[index]
+        return list(self._modules.values())[operator.index(index)]
 
     def forward(self, x: Tensor) -> Tensor:
         return self.stream(x)[0]

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from .. import _checkpoint
+from .. import _additions, _checkpoint
 from .._layouts import check_tensor
 from .._packing import DTYPES
-from .._prepared import setting_up
+from .._setup import setting_up
 from ._layer import checked_activation, checked_bias, parameters_of
 from ._plain import FORMAT, PlainLayer
 
@@ -19,6 +19,7 @@ class DenseWeightLayer(PlainLayer):
     """A linear layer that can take one of several paths; the first is the default."""
 
     paths: ClassVar[tuple[str, ...]]
+    _weights = ("weight", "bias")
     weight: Tensor
     bias: Tensor | None
 
@@ -70,7 +71,9 @@ class DenseWeightLayer(PlainLayer):
 
     def __getstate__(self) -> dict[str, object]:
         options = {"activation": self.activation, "path": self.path, "training": self.training}
-        return {"format": FORMAT, "weight": self.weight, "bias": self.bias, **options}
+        own = ("in_features", "out_features", "activation", "_path", *self._weights, *self._derived)
+        weights = {"format": FORMAT, "weight": self.weight, "bias": self.bias}
+        return {**weights, **options, "additions": _additions.of(self, own)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _checkpoint.require_format("format", state["format"], FORMAT)
@@ -78,3 +81,4 @@ class DenseWeightLayer(PlainLayer):
             self, state["weight"], state["bias"], activation=state["activation"]
         )
         self.path, self.training = state["path"], state["training"]
+        _additions.restore(self, state.get("additions", {}))

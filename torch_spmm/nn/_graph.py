@@ -8,7 +8,8 @@ from torch import Tensor
 from .._construct import from_edge_index, from_scipy
 from .._layouts import compress, entry_rows
 from .._packing import Options
-from .._prepared import PreparedMatrix, checked_csr
+from .._prepared import PreparedMatrix
+from .._setup import checked_csr
 from ._layer import MatrixLayer
 
 _REDUCTIONS = ("sum", "mean", "max", "min", "amax", "amin")

@@ -6,20 +6,30 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.utils import prune
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from .. import _checkpoint
 from .._layouts import check_tensor
-from .._prepared import PreparedMatrix, setting_up
+from .._prepared import PreparedMatrix
+from .._setup import setting_up
 
 _ACTIVATIONS = (None, "relu", "gelu")
 
 
 def current(linear: torch.nn.Module, name: str) -> Tensor | None:
-    """A parameter as the next forward will see it: a pruned one's attribute is only the last's."""
+    """A parameter as the next forward will see it: where a hook sets it, it is the last's."""
+    computed: Tensor
     for hook in linear._forward_pre_hooks.values():
         if isinstance(hook, prune.BasePruningMethod) and hook._tensor_name == name:
-            masked: Tensor = hook.apply_mask(linear)
-            return masked
+            computed = hook.apply_mask(linear)
+        elif isinstance(hook, WeightNorm) and hook.name == name:
+            computed = hook.compute_weight(linear)
+        elif isinstance(hook, SpectralNorm) and hook.name == name:
+            computed = hook.compute_weight(linear, do_power_iteration=False)
+        else:
+            continue
+        return computed
     value: Tensor | None = getattr(linear, name)
     return value
 

@@ -6,17 +6,19 @@ from torch import Tensor
 from .._layouts import canonical
 from .._packing import Options
 from .._packing.dense import to_dense
-from .._prepared import PreparedMatrix, checked_csr
+from .._prepared import PreparedMatrix
+from .._setup import checked_csr
 from ._layer import MatrixLayer, parameters_of
 
 
 class SparseLinear(MatrixLayer):
     """``activation(x @ weight.T + bias)`` for ``x`` of shape ``[..., in_features]``.
 
-    ``weight`` is ``[out_features, in_features]`` in any layout, and is copied. ``activation`` is
-    None, "relu" or "gelu". Each call takes the path that is fastest for its batch, which may be a
-    dense copy of the weights unless ``allow_dense`` is off. As in ``nn.Linear``, an Inf or NaN in
-    ``x`` may reach outputs whose weight for it is zero.
+    ``weight`` is ``[out_features, in_features]`` in any layout, and is copied; a prepared matrix
+    is shared, and keeps its own options. ``activation`` is None, "relu" or "gelu". Each call takes
+    the path that is fastest for its batch, which may be a dense copy of the weights unless
+    ``allow_dense`` is off. As in ``nn.Linear``, an Inf or NaN in ``x`` may reach outputs whose
+    weight for it is zero.
     """
 
     __module__ = "torch_spmm.nn"  # pickles name the public path

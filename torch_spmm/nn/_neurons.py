@@ -1,21 +1,31 @@
 """Layers of leaky integrate-and-fire neurons."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from .. import _checkpoint
-from .._layouts import check_tensor, is_sparse
+from .. import _additions, _checkpoint
+from .._layouts import CsrArrays, check_tensor, is_sparse
 from .._packing import Options
-from .._prepared import PreparedMatrix, checked_csr, setting_up
+from .._prepared import PreparedMatrix
+from .._setup import checked_csr, setting_up
 from ._plain import FORMAT, PlainLayer
 
 _OPTIONS = ("alpha", "offset", "v_reset", "reset", "timing", "inclusive", "counts")
+_EVENTS = Options(False, False, width=1)  # the kernel reads only the CSR arrays
+
+
+def _check_values(caller: str, name: str, tensor: Tensor) -> None:
+    is_right = (tensor >= 0) & (tensor <= 1) if name == "beta" else ~tensor.isnan()
+    if not is_right.all():
+        expected = "from 0 to 1" if name == "beta" else "to be a number"
+        raise ValueError(f"{caller}: expected {name} {expected}, but got {tensor[~is_right][0]}")
 
 
 class _Neurons(PlainLayer):
+    _weights: ClassVar[tuple[str, ...]] = ("beta", "threshold", "bias")
     beta: Tensor
     threshold: Tensor
     bias: Tensor | None
@@ -28,7 +38,7 @@ class _Neurons(PlainLayer):
         if unknown := sorted(rule.keys() - set(_OPTIONS)):
             raise TypeError(f"{name}: expected options among {_OPTIONS}, but got {unknown}")
         torch.ops.spmm.lif(torch.empty(0, device="cpu"), 1.0, 1.0, **rule)  # checks the options
-        self.rule = rule
+        self._rule = rule
         tensors = [each for each in (like, *values.values()) if isinstance(each, Tensor)]
         device = tensors[0].device if tensors else None
         dtype = torch.promote_types(tensors[0].dtype, torch.float32) if tensors else None
@@ -38,14 +48,8 @@ class _Neurons(PlainLayer):
                     value if value is None else torch.as_tensor(value, dtype=dtype, device=device)
                 )
                 self.register_buffer(key, tensor if tensor is None else tensor.detach().clone())
-            if tensor is None or tensor.is_meta:
-                continue
-            is_right = (tensor >= 0) & (tensor <= 1) if key == "beta" else ~tensor.isnan()
-            if not is_right.all():
-                expected = "from 0 to 1" if key == "beta" else "to be a number"
-                raise ValueError(
-                    f"{name}: expected {key} {expected}, but got {tensor[~is_right][0]}"
-                )
+            if tensor is not None and not tensor.is_meta:
+                _check_values(name, key, tensor)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> PlainLayer:
         """Parameters stay as wide as the membranes: in bfloat16 a decay of 0.999 would be 1."""
@@ -58,17 +62,32 @@ class _Neurons(PlainLayer):
 
         return super()._apply(moved, recurse)
 
+    def _checked_state(
+        self, state: Mapping[str, object], prefix: str, assigns: bool
+    ) -> dict[str, Tensor]:
+        stored = super()._checked_state(state, prefix, assigns=False)  # dtypes may differ
+        for name in stored.keys() & set(_Neurons._weights):
+            _check_values(f"torch_spmm: the checkpoint's '{prefix}{name}'", name, stored[name])
+        return stored
+
     def extra_repr(self) -> str:
-        return ", ".join(f"{key}={value!r}" for key, value in self.rule.items())
+        return ", ".join(f"{key}={value!r}" for key, value in self._rule.items())
 
     def __getstate__(self) -> dict[str, object]:
-        arguments = {**self._own(), **self.rule}
-        return {"format": FORMAT, "arguments": arguments, "training": self.training}
+        arguments = {**self._own(), **self._rule}
+        additions = _additions.of(self, ("_rule", "matrix", *self._weights))
+        return {
+            "format": FORMAT,
+            "arguments": arguments,
+            "training": self.training,
+            "additions": additions,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _checkpoint.require_format("format", state["format"], FORMAT)
         self._restore(state["arguments"])
         self.training = state["training"]
+        _additions.restore(self, state.get("additions", {}))
 
     def _restore(self, arguments: dict[str, Any]) -> None:
         raise NotImplementedError
@@ -97,7 +116,7 @@ class LIF(_Neurons):
         self, x: Tensor, state: Sequence[Tensor] | None = None
     ) -> tuple[Tensor, list[Tensor]]:
         result: tuple[Tensor, list[Tensor]] = torch.ops.spmm.lif.default(
-            x, self.beta, self.threshold, state, bias=self.bias, **self.rule
+            x, self.beta, self.threshold, state, bias=self.bias, **self._rule
         )
         return result
 
@@ -114,6 +133,7 @@ class RecurrentLIF(_Neurons):
 
     __module__ = "torch_spmm.nn"
 
+    _weights = (*_Neurons._weights, "weight")
     weight: Tensor | None
     matrix: PreparedMatrix | None
 
@@ -143,7 +163,7 @@ class RecurrentLIF(_Neurons):
         self.matrix = None
         if dense is None:
             arrays = checked_csr("RecurrentLIF", "weight", weight)
-            self.matrix = PreparedMatrix(arrays, len(weight), Options(False, False, width=1))
+            self.matrix = PreparedMatrix(arrays, len(weight), _EVENTS)
 
     def forward(
         self, x: Tensor, state: Sequence[Tensor] | None = None
@@ -152,14 +172,14 @@ class RecurrentLIF(_Neurons):
         if self.matrix is not None:
             op, weight = torch.ops.spmm.recurrent_lif_arrays.default, [*self.matrix._arrays()]
         result: tuple[Tensor, list[Tensor]] = op(
-            x, *weight, self.beta, self.threshold, state, bias=self.bias, **self.rule
+            x, *weight, self.beta, self.threshold, state, bias=self.bias, **self._rule
         )
         return result
 
     def _checked_state(
         self, state: Mapping[str, object], prefix: str, assigns: bool
     ) -> dict[str, Tensor]:
-        stored = super()._checked_state(state, prefix, assigns=False)
+        stored = super()._checked_state(state, prefix, assigns)
         if stored and self.matrix is not None:
             _checkpoint.checked_arrays(state, prefix + "matrix.", self.matrix.shape)
         return stored
@@ -172,8 +192,12 @@ class RecurrentLIF(_Neurons):
 
     def _restore(self, arguments: dict[str, Any]) -> None:
         weight = arguments["weight"]
-        if isinstance(weight, tuple):
-            crow, col, values = weight
-            shape = (len(crow) - 1,) * 2
-            weight = torch.sparse_csr_tensor(crow, col, values, shape, check_invariants=False)
-        RecurrentLIF.__init__(self, **(arguments | {"weight": weight}))
+        if not isinstance(weight, tuple):
+            return RecurrentLIF.__init__(self, **arguments)
+        arrays = CsrArrays(*weight)
+        size = len(arrays.crow) - 1
+        if not arrays.values.is_meta:
+            torch.ops.spmm._csr_validate(arrays.crow, arrays.col, size, "RecurrentLIF")
+        options = {key: value for key, value in arguments.items() if key != "weight"}
+        RecurrentLIF.__init__(self, arrays.values.new_empty(0, 0), **options)
+        self.weight, self.matrix = None, PreparedMatrix(arrays, size, _EVENTS)

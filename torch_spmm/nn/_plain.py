@@ -1,18 +1,22 @@
 """Saving, loading and moving for layers whose state is a few dense tensors."""
 
 from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from .. import _checkpoint
-from .._prepared import setting_up
+from .._setup import setting_up, sparing
 
 FORMAT = 1
 
 
 class PlainLayer(torch.nn.Module):
-    """Its ``state_dict`` is its persistent buffers and a format number."""
+    """Its ``state_dict`` is its weights and a format number."""
+
+    _weights: ClassVar[tuple[str, ...]]  # buffers, of which some may be None
+    _derived: ClassVar[tuple[str, ...]] = ()  # buffers that `refresh` makes
 
     def refresh(self) -> None:
         """Rebuilds what is derived from the weights. A write straight into them needs this."""
@@ -22,18 +26,13 @@ class PlainLayer(torch.nn.Module):
         return tensor.clone(memory_format=torch.contiguous_format)
 
     def _own(self) -> dict[str, Tensor]:
-        derived = self._non_persistent_buffers_set
-        return {k: v for k, v in self._buffers.items() if v is not None and k not in derived}
+        return {name: each for name in self._weights if (each := getattr(self, name)) is not None}
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "PlainLayer":
-        before = self._own()
-        derived = {name: self._buffers.pop(name) for name in self._non_persistent_buffers_set}
-        try:
-            with setting_up():
-                super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        finally:
-            self._buffers.update(derived)
-        if any(self._buffers[name] is not tensor for name, tensor in before.items()):
+        before, derived = self._own(), [getattr(self, name) for name in self._derived]
+        with setting_up():
+            super()._apply(sparing(derived, fn), recurse)  # type: ignore[no-untyped-call]
+        if any(self._buffers.get(name) is not tensor for name, tensor in before.items()):
             self.refresh()
         return self
 
@@ -45,13 +44,16 @@ class PlainLayer(torch.nn.Module):
         destination[prefix + "format"] = torch.tensor(
             FORMAT, device="cpu" if like.is_meta else like.device
         )
-        destination.update({prefix + name: tensor.contiguous() for name, tensor in own.items()})
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update({prefix + name: destination[prefix + name].contiguous() for name in own})
 
     def _checked_state(
         self, state: Mapping[str, object], prefix: str, assigns: bool
     ) -> dict[str, Tensor]:
+        others = [*self._modules, *self._parameters, *self._buffers, "_extra_state"]
+        others = [name for name in others if name not in self._weights]
         return _checkpoint.checked_tensors(
-            state, prefix, self._own(), FORMAT, alike=assigns, children=self._modules
+            state, prefix, self._own(), FORMAT, alike=assigns, others=others
         )
 
     def _load_from_state_dict(
@@ -59,21 +61,15 @@ class PlainLayer(torch.nn.Module):
         state_dict: Mapping[str, object],
         prefix: str,
         local_metadata: Mapping[str, object],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
+        *rest: Any,  # noqa: ANN401
     ) -> None:
         """Checks everything first. The state of an nn.Linear, which has no format, loads too."""
         assigns = bool(local_metadata.get("assign_to_params_buffers"))
         stored = self._checked_state(state_dict, prefix, assigns)
-        if not stored:
-            missing_keys += [prefix + name for name in self._own()]
-            return
+        state = {key: value for key, value in state_dict.items() if key != prefix + "format"}
         with setting_up():
-            for name, tensor in stored.items():
-                if assigns:
-                    setattr(self, name, self._arranged(name, tensor.detach()))
-                else:
-                    self.get_buffer(name).copy_(tensor)
-        self.refresh()
+            if assigns:
+                state |= {prefix + k: self._arranged(k, v.detach()) for k, v in stored.items()}
+            super()._load_from_state_dict(state, prefix, local_metadata, *rest)
+        if stored:
+            self.refresh()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._prepared import setting_up
+from .._setup import setting_up
 from ._dense_weight import DenseWeightLayer
 
 _TERMS_LAYOUT = 1  # see csrc/ops/spike_call.h
@@ -20,6 +20,7 @@ class SpikeLinear(DenseWeightLayer):
     __module__ = "torch_spmm.nn"  # pickles name the public path
 
     paths = ("auto", "events", "tensor", "tile", "dense")
+    _derived = ("_terms",)
     _terms: Tensor | None
 
     def refresh(self) -> None:
