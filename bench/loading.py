@@ -16,6 +16,7 @@ import torch
 import torch_spmm
 
 from .report import Table
+from .spgemm import csr_bytes
 
 
 def _write(folder: Path, entries: int) -> list[Path]:
@@ -50,8 +51,7 @@ def _measure(path: Path, ours: bool) -> tuple[float, float]:
     elapsed = (time.perf_counter() - start) * 1e6
     if not isinstance(a, torch.Tensor):
         return elapsed, 0
-    size = a.crow_indices().nbytes + a.col_indices().nbytes + a.values().nbytes
-    return elapsed, (_memory("VmHWM") - before) / size
+    return elapsed, (_memory("VmHWM") - before) / csr_bytes(a)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

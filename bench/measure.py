@@ -8,7 +8,15 @@ import torch
 
 import torch_spmm
 from torch_spmm import _timing
-from torch_spmm._compare.peers import PEERS, Entrant, Operands, peers_of, product_bytes, rotated
+from torch_spmm._compare.peers import (
+    PEERS,
+    Entrant,
+    Operands,
+    best_of,
+    peers_of,
+    product_bytes,
+    rotated,
+)
 from torch_spmm._compare.reference import Reference
 
 from . import matrices
@@ -93,15 +101,14 @@ def measure(
             [partial(torch_spmm.prepare, a)], cuda=b.is_cuda, rounds=3
         )
 
-    for peer in peers_of(operands, reference.check_roughly, MOST_DENSE if b.is_cuda else 0):
-        if peer.name not in peers:
-            continue
-        outcome = peer.attempt(timer)
-        result.variants[peer.variant or peer.name] = (
-            outcome if isinstance(outcome, str) else outcome.median
-        )
-        if not isinstance(outcome, str):
-            result.peers[peer.name] = min(outcome.median, result.peers.get(peer.name, torch.inf))
+    entrants = peers_of(operands, reference.check_roughly, MOST_DENSE if b.is_cuda else 0)
+    outcomes = [(peer, peer.attempt(timer)) for peer in entrants if peer.name in peers]
+    for peer, outcome in outcomes:
+        figure = outcome if isinstance(outcome, str) else outcome.median
+        result.variants[peer.variant or peer.name] = figure
+    for name, (_, best) in best_of(outcomes).items():
+        if not isinstance(best, str):
+            result.peers[name] = best.median
     if b.is_cuda:
         torch.cuda.empty_cache()  # the memory of captured graphs is not reused until then
     return result

@@ -1,7 +1,7 @@
 """The benchmark's table and JSON."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import geometric_mean
@@ -26,6 +26,7 @@ class Table:
     def __init__(self, path: Path | None) -> None:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self._path = path
+        self._columns: list[str] = []
         self._rows: list[dict[str, object]] = []
         print(f"{device_name(self.device)}, PyTorch {torch.__version__}; times in microseconds")
 
@@ -46,11 +47,13 @@ class Table:
             "ratio": round(time / ours, 3),
         }
 
-    def add(self, **cells: object) -> None:
-        if not self._rows or self._rows[-1].keys() != cells.keys():
+    def add(self, details: Mapping[str, object] | None = None, /, **cells: object) -> None:
+        """`details` go only into the file."""
+        if self._columns != list(cells):
+            self._columns = list(cells)
             print(*(f"{name:<13}" for name in cells))
         print(*(f"{value!s:<13}" for value in cells.values()), flush=True)
-        self._rows.append(cells)
+        self._rows.append({**cells, **(details or {})})
         if self._path:
             document = {"device": device_name(self.device), "results": self._rows}
             self._path.write_text(json.dumps(document, indent=1) + "\n")

@@ -23,6 +23,10 @@ def csr_bytes(a: Tensor) -> int:
     return sum(each.nbytes for each in (a.crow_indices(), a.col_indices(), a.values()))
 
 
+def products_in_square(a: Tensor) -> int:
+    return int(a.crow_indices().diff()[a.col_indices()].sum())
+
+
 def _peak(call: Callable[[], object]) -> int:
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
@@ -75,7 +79,7 @@ def _measure(table: Table, name: str, a: Tensor, rounds: int) -> float | None:
         memory = {"over_result": round(peak / size, 3), "over_limit": round(peak / limit, 3)}
     table.add(
         matrix=name[:13],
-        products=int(a.crow_indices().diff()[a.col_indices()].sum()),
+        products=products_in_square(a),
         entries=entries,
         microseconds=microseconds,
         peer=peer,

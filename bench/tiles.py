@@ -2,21 +2,21 @@
 
 import argparse
 import itertools
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 import torch_spmm  # noqa: F401
 from torch_spmm import _timing
-from torch_spmm._timing import device_name
+from torch_spmm._compare.peers import Call, MakeCall
 
 from . import cublas
+from .report import Table
 
 PRECISIONS = {
     "float32": torch.float32,
@@ -24,23 +24,14 @@ PRECISIONS = {
     "bfloat16": torch.bfloat16,
     "float16": torch.float16,
 }
-Call = Callable[[], Tensor]
-MakeCall = Callable[[Tensor, Tensor], Call]
 
 
-@dataclass
-class Result:
+class Case(NamedTuple):
     shape: tuple[int, int, int]
     precision: str
     layout: str
     tile: int
     sparsity: float
-    ours: dict[str, float] = field(default_factory=dict)  # microseconds, by kernel
-    peers: dict[str, float | str] = field(default_factory=dict)  # a time, or why there is none
-
-    def best_dense(self) -> float:
-        times = (time for name, time in self.peers.items() if name != "BSR")
-        return min(time for time in times if isinstance(time, float))
 
 
 @contextmanager
@@ -61,7 +52,7 @@ def tile_sparse(rows: int, columns: int, tile: int, sparsity: float, device: str
     return torch.randn(rows, columns, device=device) * kept[:rows, :columns]
 
 
-def make_operands(case: Result, device: str) -> list[tuple[Tensor, Tensor]]:
+def make_operands(case: Case, device: str) -> list[tuple[Tensor, Tensor]]:
     """As many pairs as the timer should rotate through, each with its own zero tiles."""
     (m, k, n), dtype = case.shape, PRECISIONS[case.precision]
     torch.manual_seed(1)
@@ -114,43 +105,33 @@ def _our_call(kernel: str, tile: int, w: Tensor, a: Tensor) -> Call:
     return partial(torch.ops.spmm.tile_mm, w, a, tile=tile, kernel=kernel)
 
 
-def measure(case: Result, kernels: Sequence[str], device: str, *, bsr: bool) -> None:
+def _measure(table: Table, case: Case, kernels: Sequence[str], *, bsr: bool) -> None:
     """A wrong result of ours raises. A peer that fails is recorded, and left out."""
-    operands = make_operands(case, device)
+    operands = make_operands(case, table.device)
     check = checker(*operands[0], case.precision)
 
     def time(make: MakeCall) -> float:
         calls = [make(*pair) for pair in operands]
         check(calls[0]())
-        if device == "cpu":
-            return _timing.wall_time(calls, cuda=False)
-        return _timing.graph_time(calls, replays=9)
+        return round(table.time(calls), 2)
 
-    with precision_setting(case.precision):
-        for kernel in kernels:
-            case.ours[kernel] = time(partial(_our_call, kernel, case.tile))
-        peers = dict(dense_peers(case.precision, device == "cuda"))
-        for name, make in (
-            peers | ({"BSR": partial(_bsr_product, tile=case.tile)} if bsr else {})
-        ).items():
-            try:
-                case.peers[name] = time(make)
-            except cublas.NoSuchAlgorithm:
-                continue
-            except (RuntimeError, ArithmeticError) as error:
-                case.peers[name] = str(error).splitlines()[0]
-    if device == "cuda":
-        torch.cuda.empty_cache()
-
-
-def _row(case: Result) -> str:
-    dense, bsr = case.best_dense(), case.peers.get("BSR")
-    parts = [f"{name} {time:.1f} us {dense / time:.2f}x" for name, time in case.ours.items()]
-    parts += [f"best dense {dense:.1f} us"] + (
-        [f"BSR {bsr:.1f} us"] if isinstance(bsr, float) else []
-    )
-    shape = "x".join(map(str, case.shape))
-    return f"{shape} {case.layout} {case.precision}, {case.sparsity:.0%} zero: {', '.join(parts)}"
+    ours = {kernel: time(partial(_our_call, kernel, case.tile)) for kernel in kernels}
+    peers = dict(dense_peers(case.precision, table.device == "cuda"))
+    times, failures = {}, {}
+    for name, make in (peers | {"BSR": partial(_bsr_product, tile=case.tile)}).items():
+        try:
+            if bsr or name in peers:
+                times[name] = time(make)
+        except cublas.NoSuchAlgorithm:
+            continue
+        except (RuntimeError, ArithmeticError) as error:
+            failures[name] = str(error).splitlines()[0]
+    dense = min(each for name, each in times.items() if name in peers)
+    labels = case._asdict() | {"shape": "x".join(map(str, case.shape))}
+    for kernel, microseconds in ours.items():
+        figures = table.beside(microseconds, dense=dense)
+        details = {"peers": times | failures}
+        table.add(details, **labels, kernel=kernel, **figures, bsr=times.get("BSR"))
 
 
 def _shape(text: str) -> tuple[int, int, int]:
@@ -181,20 +162,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--no-bsr", action="store_true", help="leave out PyTorch's BSR product, which compiles")
     add("--json", type=Path, help="also write the results to this file")
     options = parser.parse_args(arguments)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-
-    print(f"{device_name(device)}, PyTorch {torch.__version__}, tiles of {options.tile}")
-    results = []
+    table = Table(options.json)
     for shape, precision, layout, sparsity in itertools.product(
         options.shape, options.precision, options.layout, options.sparsity
     ):
-        case = Result(shape, precision, layout, options.tile, sparsity)
-        measure(case, options.kernel, device, bsr=sparsity > 0 and not options.no_bsr)
-        print(_row(case), flush=True)
-        results.append(asdict(case))
-        if options.json:
-            document = {"device": device_name(device), "results": results}
-            options.json.write_text(json.dumps(document, indent=1) + "\n")
+        case = Case(shape, precision, layout, options.tile, sparsity)
+        with precision_setting(precision):
+            _measure(table, case, options.kernel, bsr=sparsity > 0 and not options.no_bsr)
 
 
 if __name__ == "__main__":

@@ -103,8 +103,9 @@ def _results(main, folder, *arguments):
 
 def test_tile_benchmark(folder):
     sizes = "--shape", "64x128x96", "--sparsity", 0.5, "--layout", "nt", "--precision", "float32"
-    (result,) = _results(tiles.main, folder, *sizes, "--no-bsr", "--kernel", "basic", "gemm")
-    assert list(result["ours"]) == ["basic", "gemm"]
+    result, other = _results(tiles.main, folder, *sizes, "--no-bsr", "--kernel", "basic", "gemm")
+    assert (result["kernel"], other["kernel"]) == ("basic", "gemm")
+    assert result["dense"] == min(result["peers"].values())
     direct = {"SGEMM", "cuBLASLt 0"} if torch.cuda.is_available() else set()
     assert all(result["peers"][name] > 0 for name in {"torch.mm", *direct})
     live = torch.ops.spmm.tile_mask(tiles.tile_sparse(160, 320, 16, 0.75, "cpu"), 16)

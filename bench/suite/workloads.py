@@ -82,10 +82,9 @@ def _spgemm(point: Point, device: str) -> Workload | None:
     ours = Entrant(OURS, lambda: [call], lambda c: spgemm.check_square(c, a), "spgemm")
     # The peers' results are unsorted or not tensors, and are taken on trust.
     peer = Entrant("torch" if a.is_cuda else "scipy", lambda: [spgemm.peer_call(a)], lambda _: None)
-    products = int(a.crow_indices().diff()[a.col_indices()].sum())
     size = spgemm.csr_bytes(a) + spgemm.csr_bytes(call())
     timer = partial(_timing.call_samples, cuda=a.is_cuda)
-    return Workload(2 * products, size, ours, [peer], timer=timer)
+    return Workload(2 * spgemm.products_in_square(a), size, ours, [peer], timer=timer)
 
 
 def _linear(point: Point, device: str) -> Workload:
