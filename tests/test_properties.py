@@ -36,6 +36,8 @@ from tile_support import (
 import torch_spmm
 from bench.tiles import precision_setting
 
+pytestmark = pytest.mark.usefixtures("wide_sums")
+
 SCALARS = st.sampled_from([1, 0, -0.5, 3])
 
 
@@ -103,7 +105,9 @@ def test_each_layout_of_a_layer(path, data, rows, columns, batch, way):
 @given(st.data(), st.sampled_from(list(LIMITS)), sizes(700), sizes(700), sizes(20_000))
 def test_spgemm(device, data, limits, m, k, n):
     seed(data.draw)
-    dtype = data.draw(DTYPES)
+    dtype, limits = data.draw(DTYPES), LIMITS[limits]
+    if dtype == torch.float64 and limits is LIMITS["lanes"]:
+        limits = {"lane_products": 12}  # no more fit the small tables of tiny rows
     a, b = (
         data.draw(sparse(m, k, device, dtype, 3000)),
         data.draw(sparse(k, n, device, dtype, 9000)),
@@ -111,10 +115,10 @@ def test_spgemm(device, data, limits, m, k, n):
     wanted, reference = data.draw(sparse(m, n, device, dtype)), Reference(a, b)
     poison_free_memory(device, len(reference.keys))
     reference.check(spgemm(a, b))
-    reference.check(product_with(a, b, LIMITS[limits]))
+    reference.check(product_with(a, b, limits))
     reference.check(spgemm(a, b, mask=wanted), wanted)
     reference.check_values(spgemm_values(a, b, wanted), wanted)
-    reference.check_values(product_with(a, b, LIMITS[limits], wanted), wanted)
+    reference.check_values(product_with(a, b, limits, wanted), wanted)
 
 
 @pytest.mark.parametrize("kernel", [None, *KERNELS])
@@ -142,7 +146,7 @@ def test_tile_mm(device, kernel, data, tile, live, masked, tf32):
 
 @given(st.data(), SCALARS, SCALARS, st.booleans())
 def test_gemm(device, data, alpha, beta, in_place):
-    """Halves go to cuBLAS, which by default may add in half precision."""
+    """Halves go straight to cuBLAS."""
     seed(data.draw)
     dtype = data.draw(st.sampled_from([torch.float32, torch.float64]))
     m, k, n = (data.draw(sizes(1540 if device == "cuda" else 200)) for _ in range(3))

@@ -55,6 +55,15 @@ def test_stacked_terms_of_an_odd_width(kind):
     assert_matmul(spike_mm(spikes, weight, kernel="tensor"), spikes.float(), weight)
 
 
+@pytest.mark.usefixtures("wide_sums")
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("half", [torch.float16, torch.bfloat16], ids=str)
+def test_a_sum_that_cublas_splits_is_rounded_once(device, kernel, half):
+    spikes = _spikes((257, 2049), 0.05, device, half)
+    weight = random_dense(2049, 513, device=device, dtype=half)
+    assert_matmul(spike_mm(spikes, weight, kernel=kernel), spikes, weight)
+
+
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("rate", [0, 0.02, 1])
 @pytest.mark.parametrize(
