@@ -6,6 +6,12 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+# A worker that is still there when Python exits aborts the process, but only now and then.
+NO_WORKER_IS_LEFT = """
+import pathlib
+threads = [name.read_text() for name in pathlib.Path("/proc/self/task").glob("*/comm")]
+assert "pt_gloo_runloop\\n" not in threads, threads
+"""
 
 
 def torchrun(*program):

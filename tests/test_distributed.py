@@ -1,5 +1,6 @@
 """Sharded matrices, on processes that meet through a file."""
 
+import os
 from datetime import timedelta
 
 import pytest
@@ -93,6 +94,9 @@ def one_rank(rank, ranks, device, meeting):
         check(mesh)
     dist.barrier()
     dist.destroy_process_group()
+    if backend == "gloo":
+        # DTensor keeps the mesh, and so gloo's workers, which can abort Python as it shuts down.
+        os._exit(0)
 
 
 @pytest.mark.parametrize(

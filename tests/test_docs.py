@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from ranks import torchrun
+from ranks import NO_WORKER_IS_LEFT, torchrun
 
 from bench.suite import sweeps
 
@@ -28,7 +28,8 @@ def test_samples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.whole_process
 def test_the_distributed_sample(tmp_path):
-    (tmp_path / "sample.py").write_text(samples(ROOT / "docs" / "distributed.md"))
+    sample = samples(ROOT / "docs" / "distributed.md")
+    (tmp_path / "sample.py").write_text(sample + NO_WORKER_IS_LEFT)
     torchrun(tmp_path / "sample.py")
 
 
