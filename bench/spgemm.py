@@ -78,7 +78,7 @@ def _measure(table: Table, name: str, a: Tensor, rounds: int) -> float | None:
         peak, limit = _peak(ours), 1.25 * size + 2 * csr_bytes(a) + ALLOWANCE
         memory = {"over_result": round(peak / size, 3), "over_limit": round(peak / limit, 3)}
     table.add(
-        matrix=name[:13],
+        matrix=name,
         products=products_in_square(a),
         entries=entries,
         microseconds=microseconds,
