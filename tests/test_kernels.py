@@ -130,3 +130,15 @@ def test_panel_blocks_take_several_tiles(dtype, lockstep, reduce):
     settings = {"threads": 32, "capacity": 100, "lockstep": lockstep}
     result = torch.ops.spmm._csr_tuned(*arrays(a), b, "panel", settings, reduce=reduce)
     assert_product(result, a, b, reduce)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("settings", [{"lockstep": 0}, {"lockstep": 1}, {"capacity": 0}], ids=str)
+def test_panel_and_its_fallback_share_an_interleaved_b(dtype, settings):
+    """The last run of interleaved vectors has every length, and its last vector is never whole."""
+    a = random_csr([7] * 70, 300, "cuda", dtype)
+    vector = 16 // a.values().element_size()
+    for width in range(8 * vector + 1, 16 * vector, vector):
+        b = random_dense(300, width, device="cuda", dtype=dtype)
+        poison_free_memory("cuda", 70 * width)
+        assert_product(torch.ops.spmm._csr_tuned(*arrays(a), b, "panel", settings), a, b)

@@ -98,6 +98,7 @@ def test_the_dense_copy(device, batch):
 def test_the_packed_panel(dtype, width):
     a = random_csr([200] * 1087 + [0], 1500, "cuda", dtype)
     p, b = torch_spmm.prepare(a), random_dense(1500, width, device="cuda", dtype=dtype)
+    assert_product(p._multiply(b, path="panel"), a, b)
     assert_product(p._multiply(b, reduce="amax", path="panel"), a, b, "amax")
     _check_linear(p, a, min(width, 37), "panel")
 

@@ -111,7 +111,9 @@ __device__ void store(const Problem& p, PanelTile tile, int row,
     for (int j = 0; j < kVectors; ++j) {
       const int own_row = __shfl_sync(kAllLanes, row, column_major ? turn : j, kVectors);
       const int vector = tile.panel * kVectors + (column_major ? j : turn);
-      if (own_row < p.rows) Epilogue<T, N>(p, tile.item, vector * N).store(own_row, sums[0]);
+      if (own_row < p.rows) {
+        Epilogue<T, N, false, true>(p, tile.item, vector * N).store(own_row, sums[0]);
+      }
 #pragma unroll
       for (int i = 1; i < kVectors; ++i) sums[i - 1] = sums[i];  // keeps them in registers
     }
@@ -211,7 +213,9 @@ void launch_panel(const Problem& p, const PanelShape& shape, const PanelLayout& 
   tiling.buffer_bytes = shape.phase_rows * kPanelBytes;
   tiling.ring_bytes = shape.buffers * tiling.buffer_bytes;
 
-  const Lines lines{p.b.data,        bytes,          p.width,
+  // An interleaved copy has columns anywhere in its last vector.
+  const int64_t width = p.interleaved ? round_up(p.width, vector_elements(p.dtype)) : p.width;
+  const Lines lines{p.b.data,        bytes,          width,
                     p.inner,         p.b.row_stride, p.b.batch_stride == 0 ? 1 : p.batch,
                     p.b.batch_stride};
   const bool drifts = !shape.lockstep && loaded_code().ptx_version >= 90 && p.inner > 0 &&

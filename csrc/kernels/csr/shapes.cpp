@@ -49,6 +49,10 @@ void choose_access(const Problem& p, const Overrides& overrides, Choice& choice)
   choice.vector = in_vectors || choice.repack || is_panel ? vector_elements(p.dtype) : 1;
 }
 
+bool interleaving_pays(const Problem& p, const Choice& choice) {
+  return choice.repack && p.out_col_stride == 1 && p.width % choice.vector != 0;
+}
+
 // Where even a 128-byte panel of b outgrows L2, all blocks should work on the same panel at a time.
 bool panel_outgrows_l2(const Problem& p) { return p.inner > 200'000; }
 
@@ -111,8 +115,7 @@ void shape_staged(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
   if (choice.kernel == Kernel::kPanel && panels >= 64) choice.passes *= 2;
   choice.chunk = round_up(setting(overrides, Setting::kChunk, choice.chunk, 1, most), step);
   choice.passes = static_cast<int>(setting(overrides, Setting::kPasses, choice.passes, 1, 1 << 16));
-  choice.interleaves = choice.kernel == Kernel::kStaged && choice.repack && p.out_col_stride == 1 &&
-                       p.width % choice.vector != 0 && choice.across >= kInterleavedVectors;
+  choice.interleaves = interleaving_pays(p, choice) && choice.across >= kInterleavedVectors;
 }
 
 // Whole waves of warps, each with enough work to pay for its search.
@@ -234,10 +237,8 @@ bool panel_pays(const Problem& p, const Gpu& gpu) {
   }
   const double staged = 20'000 + staged_clocks(p, gpu) * real(p.shares_a() ? p.batch : 1);
   const double packing = 10'000 + (6 * real(p.nnz) + 250 * real(p.rows)) / gpu.multiprocessors;
-  // The margin covers rows less even than random ones. On an odd width those cost more, as the
-  // fallback gets no interleaved copy of b.
-  const double margin = p.width % vector_elements(p.dtype) == 0 ? 1.12 : 1.25;
-  return margin * (packing + packed_panel_clocks(p, gpu)) < staged;
+  constexpr double kMargin = 1.12;  // for rows less even than random ones
+  return kMargin * (packing + packed_panel_clocks(p, gpu)) < staged;
 }
 
 double staged_clocks(const Problem& p, const Gpu& gpu) {
@@ -265,6 +266,7 @@ Choice prepacked_panel(const Problem& p, const Gpu& gpu, const PanelShape& layou
   choice.panel = layout;
   choice.panel.threads = best_panel_threads(p, gpu);
   choose_access(p, {}, choice);
+  choice.interleaves = interleaving_pays(p, choice);
   return choice;
 }
 
