@@ -30,6 +30,7 @@ def _explain(rows, inner, nnz, width, *, gpu=H100, dtype=torch.float32, column_m
         (2_000_000, 2_000_000, 30_000_000, 1, "stream"),
         (50_000, 50_000, 700_000, 64, "staged"),
         (5000, 3000, 300_000, 3000, "panel"),
+        (5000, 5000, 300_000, 1001, "panel"),
         (5000, 300_000, 300_000, 3000, "staged"),  # too little reuse of b
         (3 << 30, 100, 1 << 20, 1, "thread"),
         (1000, 5 << 30, 1 << 20, 1, "vector"),

@@ -142,3 +142,13 @@ def test_panel_and_its_fallback_share_an_interleaved_b(dtype, settings):
         b = random_dense(300, width, device="cuda", dtype=dtype)
         poison_free_memory("cuda", 70 * width)
         assert_product(torch.ops.spmm._csr_tuned(*arrays(a), b, "panel", settings), a, b)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("long_row", [0, 40, 3999], ids=["sampled", "not sampled", "last"])
+def test_one_long_row_hands_the_panel_to_its_fallback(long_row):
+    lengths = [3] * 4000
+    lengths[long_row] = 500
+    a, b = random_csr(lengths, 600, "cuda", torch.float32), random_dense(600, 45, device="cuda")
+    poison_free_memory("cuda", 4000 * 45)
+    assert_product(csr_mm(a, b, kernel="panel"), a, b)

@@ -3,6 +3,7 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 
@@ -57,6 +58,17 @@ template <typename Kernel>
 void reserve_shared(Kernel* kernel, int bytes) {
   check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
              "reserving shared memory");
+}
+
+// For a kernel that lives on L1: leaves it all but the shared memory of `blocks` blocks on each
+// multiprocessor. Without this, a kernel that is placed while the one before it still runs keeps
+// that one's division of on-chip memory. It is a hint, so threads that race here cost only speed.
+template <typename Kernel>
+void prefer_l1(Kernel* kernel, int blocks, int shared_bytes, const Gpu& gpu) {
+  const int64_t bytes = blocks * (shared_bytes + 1024);  // the driver keeps 1 KiB for each block
+  const int percent = std::min<int>(ceil_div(100 * bytes, gpu.shared_bytes), 100);
+  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, percent),
+             "dividing on-chip memory");
 }
 
 struct LaunchShape {

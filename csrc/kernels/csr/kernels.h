@@ -22,7 +22,8 @@ struct PanelLayout {
 
 void launch_rows(const Problem&, const Choice&, const Partials&, cudaStream_t);
 void launch_stream(const Problem&, const Choice&, const Gpu&, const Partials&, cudaStream_t);
-void launch_staged(const Problem&, const Choice&, const Partials&, Fallback, cudaStream_t);
+void launch_staged(const Problem&, const Choice&, const Gpu&, const Partials&, Fallback,
+                   cudaStream_t);
 void launch_join(const Problem&, const Choice&, const Partials&, Fallback, cudaStream_t);
 
 // These two need a problem that shares one `a`.

@@ -89,6 +89,9 @@ __global__ void __launch_bounds__(kWarp* kWarp)
   const int64_t row = int64_t{blockIdx.x} * kWarp + warp;
   Matrix<T> a(p, 0);
   const Span span = row < p.rows ? a.span(row) : Span{};
+  // Every block also looks at the same sample of all rows, so that on a skewed matrix none packs
+  // in vain.
+  const Span sample = a.span(min(p.rows * warp / kWarp + lane, p.rows - 1));
   const PanelSlice<T> slice{layout, shape, blockIdx.x};
   // The fallback checks the indices again, so giving up need not report.
   const auto give_up = [&] {
@@ -96,7 +99,8 @@ __global__ void __launch_bounds__(kWarp* kWarp)
   };
   const auto length = static_cast<int>(span.length());
   if (lane == 0) schedule.lengths[warp] = length;
-  if (__syncthreads_or(span.length() > shape.capacity * kPerStep)) return give_up();
+  const int64_t longest = max(span.length(), sample.length());
+  if (__syncthreads_or(longest > shape.capacity * kPerStep)) return give_up();
 
   const int other = schedule.lengths[lane];
   const int own =

@@ -36,7 +36,7 @@ void run(Problem p, const Choice& choice, const Gpu& gpu, const Scratch& scratch
                               base + scratch.totals, scratch.chunks,
                               ceil_div(slab.width, choice.vector)};
       if (choice.kernel == Kernel::kStaged || choice.kernel == Kernel::kPanel) {
-        launch_staged(slab, choice, partials, fallback, stream);
+        launch_staged(slab, choice, gpu, partials, fallback, stream);
       } else if (choice.kernel == Kernel::kStream) {
         launch_stream(slab, choice, gpu, partials, stream);
       } else {

@@ -235,7 +235,9 @@ bool panel_pays(const Problem& p, const Gpu& gpu) {
   if (real(affordable_panel_capacity(p, *ring)) < 1.5 * panel_steps(p, gpu)) {
     return false;
   }
-  const double staged = 20'000 + staged_clocks(p, gpu) * real(p.shares_a() ? p.batch : 1);
+  // On an odd width `staged` takes its widest panels, of which L1 holds fewer rows.
+  const double odd = p.width % vector_elements(p.dtype) == 0 ? 1 : 1.2;
+  const double staged = odd * (20'000 + staged_clocks(p, gpu) * real(p.shares_a() ? p.batch : 1));
   const double packing = 10'000 + (6 * real(p.nnz) + 250 * real(p.rows)) / gpu.multiprocessors;
   constexpr double kMargin = 1.12;  // for rows less even than random ones
   return kMargin * (packing + packed_panel_clocks(p, gpu)) < staged;

@@ -378,7 +378,7 @@ __global__ void __launch_bounds__(kThreads, kStagedBlocks)
 
 }  // namespace
 
-void launch_staged(const Problem& p, const Choice& choice, const Partials& partials,
+void launch_staged(const Problem& p, const Choice& choice, const Gpu& gpu, const Partials& partials,
                    Fallback fallback, cudaStream_t stream) {
   const int64_t blocks = std::max(partials.chunks, ceil_div(p.rows, kMaxRowsPerBlock));
   Shape shape{};
@@ -397,9 +397,11 @@ void launch_staged(const Problem& p, const Choice& choice, const Partials& parti
   dispatch_total(p.dtype, choice.vector, p.reduce,
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
                    const auto start = [&]<typename Work>(Type<Work>) {
-                     launch("the staged kernel", staged_kernel<Work, T>,
-                            {grid, kThreads, Work::dynamic_bytes(shape)}, stream, p, shape,
-                            partials, fallback);
+                     const int bytes = Work::dynamic_bytes(shape);
+                     prefer_l1(staged_kernel<Work, T>, kStagedBlocks,
+                               bytes + sizeof(typename Work::Shared), gpu);
+                     launch("the staged kernel", staged_kernel<Work, T>, {grid, kThreads, bytes},
+                            stream, p, shape, partials, fallback);
                    };
                    if constexpr (std::is_same_v<Op, Sum>) {
                      if (p.stores_plainly) return start(Type<Block<T, N, Op, Stores::kPlain>>{});

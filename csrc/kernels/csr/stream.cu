@@ -8,8 +8,6 @@
 //
 // Bound by device memory, or by L2 where the columns are scattered.
 // Needs M and K below 2^31, and b's row stride below 2^31 bytes.
-#include <algorithm>
-
 #include "kernels/common/launch.cuh"
 #include "kernels/csr/epilogue.cuh"
 #include "kernels/csr/kernels.h"
@@ -290,13 +288,8 @@ void launch_stream(const Problem& p, const Choice& choice, const Gpu& gpu, const
                     p.crow.is_int64 ? 8 : 4, p.has_aligned_entries()};
   const dim3 grid(ceil_div(partials.chunks, kWarps), p.width, p.batch);
   dispatch_total(p.dtype, 1, p.reduce, [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-    // Scattered columns want all the L1 they can get. The driver keeps 1 KiB for each block.
-    const int shared_bytes =
-        kStreamWarps * sizeof(Exchange<Total<T, 1, Op>>) + kStreamWarps / kWarps * 1024;
-    const int percent = std::min<int>(ceil_div(100 * shared_bytes, gpu.shared_bytes), 100);
-    check_cuda(cudaFuncSetAttribute(stream_kernel<T, Op>,
-                                    cudaFuncAttributePreferredSharedMemoryCarveout, percent),
-               "dividing on-chip memory");
+    prefer_l1(stream_kernel<T, Op>, kStreamWarps / kWarps,
+              kWarps * sizeof(Exchange<Total<T, 1, Op>>), gpu);
     launch("the stream kernel", stream_kernel<T, Op>, {grid, kWarps * kWarp}, stream, p, shape,
            partials);
   });
