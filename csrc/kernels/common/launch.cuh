@@ -4,6 +4,8 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <stdexcept>
 #include <string>
 
@@ -63,11 +65,13 @@ void reserve_shared(Kernel* kernel, int bytes) {
 // For a kernel that lives on L1: leaves it all but the shared memory of `blocks` blocks on each
 // multiprocessor. Without this, a kernel that is placed while the one before it still runs keeps
 // that one's division of on-chip memory. It is a hint, so threads that race here cost only speed.
-template <typename Kernel>
-void prefer_l1(Kernel* kernel, int blocks, int shared_bytes, const Gpu& gpu) {
-  const int64_t bytes = blocks * (shared_bytes + 1024);  // the driver keeps 1 KiB for each block
+template <auto kKernel>
+void prefer_l1(int blocks, int shared_bytes, const Gpu& gpu) {
+  static std::array<std::atomic<int>, kMaxDevices> asked;  // saves most calls a trip to the driver
+  const int64_t bytes = blocks * (shared_bytes + 1024);    // the driver keeps 1 KiB for each block
   const int percent = std::min<int>(ceil_div(100 * bytes, gpu.shared_bytes), 100);
-  check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, percent),
+  if (asked.at(current_device()).exchange(percent) == percent) return;
+  check_cuda(cudaFuncSetAttribute(kKernel, cudaFuncAttributePreferredSharedMemoryCarveout, percent),
              "dividing on-chip memory");
 }
 

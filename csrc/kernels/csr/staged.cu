@@ -398,8 +398,8 @@ void launch_staged(const Problem& p, const Choice& choice, const Gpu& gpu, const
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
                    const auto start = [&]<typename Work>(Type<Work>) {
                      const int bytes = Work::dynamic_bytes(shape);
-                     prefer_l1(staged_kernel<Work, T>, kStagedBlocks,
-                               bytes + sizeof(typename Work::Shared), gpu);
+                     prefer_l1<staged_kernel<Work, T>>(kStagedBlocks,
+                                                       bytes + sizeof(typename Work::Shared), gpu);
                      launch("the staged kernel", staged_kernel<Work, T>, {grid, kThreads, bytes},
                             stream, p, shape, partials, fallback);
                    };

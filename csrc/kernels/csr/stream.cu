@@ -288,8 +288,8 @@ void launch_stream(const Problem& p, const Choice& choice, const Gpu& gpu, const
                     p.crow.is_int64 ? 8 : 4, p.has_aligned_entries()};
   const dim3 grid(ceil_div(partials.chunks, kWarps), p.width, p.batch);
   dispatch_total(p.dtype, 1, p.reduce, [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-    prefer_l1(stream_kernel<T, Op>, kStreamWarps / kWarps,
-              kWarps * sizeof(Exchange<Total<T, 1, Op>>), gpu);
+    prefer_l1<stream_kernel<T, Op>>(kStreamWarps / kWarps,
+                                    kWarps * sizeof(Exchange<Total<T, 1, Op>>), gpu);
     launch("the stream kernel", stream_kernel<T, Op>, {grid, kWarps * kWarp}, stream, p, shape,
            partials);
   });
