@@ -89,8 +89,8 @@ __global__ void __launch_bounds__(kWarp* kWarp)
   const int64_t row = int64_t{blockIdx.x} * kWarp + warp;
   Matrix<T> a(p, 0);
   const Span span = row < p.rows ? a.span(row) : Span{};
-  // Every block also looks at the same sample of all rows, so that on a skewed matrix none packs
-  // in vain.
+  // Every block also looks at the same sample of all rows, so that on most skewed matrices none
+  // packs in vain.
   const Span sample = a.span(min(p.rows * warp / kWarp + lane, p.rows - 1));
   const PanelSlice<T> slice{layout, shape, blockIdx.x};
   // The fallback checks the indices again, so giving up need not report.

@@ -35,7 +35,7 @@ struct Problem {
 
   // Set by `run`: a finished total is stored just as it is, in whole, aligned vectors.
   bool stores_plainly = false;
-  // And b is an interleaved copy; see repacked.h. Only the staged and join kernels know of these.
+  // And b is an interleaved copy; see repacked.h. Only staged, panel and join can take one.
   bool interleaved = false;
 
   // Whether the columns and values of every item can be read in aligned vectors.
