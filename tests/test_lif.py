@@ -240,3 +240,11 @@ def test_a_checkpoint_with_impossible_parameters_changes_nothing(key, value):
     with pytest.raises(ValueError, match=f"checkpoint's '{key}': expected {key}"):
         layer.load_state_dict(LIF(0.25, 1.0).state_dict() | {key: torch.tensor(value)})
     assert (layer.beta, layer.threshold) == (0.5, 2)
+
+
+@pytest.mark.parametrize("steps", [1 << 24, 20_000_001])
+def test_counts_are_exact_past_the_integers_of_float32(device, steps):
+    x = torch.full((1, 1), 2.0, device=device).expand(steps, 1)
+    counts, _ = lif(x, 0.0, 1.0, reset="zero", counts=True)
+    assert counts.item() == steps
+    assert counts.dtype == lif(x.to("meta"), 0.0, 1.0, counts=True)[0].dtype

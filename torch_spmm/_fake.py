@@ -168,14 +168,25 @@ def _lif(
     threshold: Tensor,
     state: Sequence[Tensor],
     bias: Tensor | None,
-    *options: object,
+    alpha: float,
+    offset: float,
+    v_reset: float,
+    reset: str,
+    timing: str,
+    inclusive: bool,
+    counts: bool,
+    gain: Tensor | None = None,
+    trace: bool = False,
 ) -> list[Tensor]:
-    given = (each for each in (beta, threshold, bias) if each is not None)
+    given = (each for each in (beta, threshold, bias, gain) if each is not None)
     _check_devices("spmm::lif", x, *weight, *state, *(e for e in given if e.dim() or not e.is_cpu))
     step, wide = x.shape[1:], torch.promote_types(x.dtype, torch.float32)
-    spikes = x.new_empty(step, dtype=wide) if options[-1] else x.new_empty(x.shape)
+    spikes = x.new_empty(x.shape)
+    if counts:
+        spikes = x.new_empty(step, dtype=torch.float64 if x.shape[0] > 1 << 24 else wide)
     last = [x.new_empty(step, dtype=torch.bool)] if weight else []
-    return [spikes, x.new_empty(step, dtype=wide), *last]
+    traces = [x.new_empty(x.shape, dtype=wide)] if trace else []
+    return [spikes, x.new_empty(step, dtype=wide), *last, *traces]
 
 
 def _no_backward(grad: Tensor, size: Sequence[int], op: str) -> Tensor:

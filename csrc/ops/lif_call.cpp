@@ -29,7 +29,8 @@ Tensor as_three_dimensions(const Tensor& x, bool is_recurrent) {
 LifCall::LifCall(const Tensor& x, at::TensorList weight, const Tensor& beta,
                  const Tensor& threshold, at::TensorList state, const std::optional<Tensor>& bias,
                  double alpha, double offset, double v_reset, std::string_view reset,
-                 std::string_view timing, bool inclusive, bool counts)
+                 std::string_view timing, bool inclusive, bool counts,
+                 const std::optional<Tensor>& gain, bool trace)
     : op(weight.empty() ? kLif : kRecurrentLif), weight(weight) {
   spike::Sequence& s = sequence;
   const bool is_recurrent = !weight.empty();
@@ -55,6 +56,8 @@ LifCall::LifCall(const Tensor& x, at::TensorList weight, const Tensor& beta,
   s.beta = parameter("beta", beta, shape);
   s.threshold = parameter("threshold", threshold, shape);
   if (bias) s.bias = parameter("bias", *bias, shape);
+  TORCH_CHECK(!gain || !is_recurrent, op, ": expected no gain beside a weight");
+  s.gain = gain ? parameter("gain", *gain, shape) : spike::Parameter{.value = 1};
   TORCH_CHECK(s.beta.value >= 0 && s.beta.value <= 1, op, ": expected beta from 0 to 1, but got ",
               s.beta.value);
 
@@ -63,8 +66,11 @@ LifCall::LifCall(const Tensor& x, at::TensorList weight, const Tensor& beta,
   TORCH_CHECK(state.empty() || state.size() == parts, op,
               ": expected the state that it returned, of ", parts, " tensors, but got ",
               state.size());
-  results = {counts ? x.new_empty(shape, wide) : x.new_empty(x.sizes()), x.new_empty(shape, wide)};
+  const at::ScalarType counting = s.counts_in_double() ? at::kDouble : at::kFloat;
+  results = {counts ? x.new_empty(shape, counting) : x.new_empty(x.sizes()),
+             x.new_empty(shape, wide)};
   if (is_recurrent) results.push_back(x.new_empty(shape, at::kBool));
+  if (trace) s.trace = results.emplace_back(x.new_empty(x.sizes(), wide)).mutable_data_ptr();
   (counts ? s.counts : s.spikes) = results[0].mutable_data_ptr();
   s.membranes = results[1].mutable_data_ptr();
   for (size_t i = 0; i < state.size(); ++i) {

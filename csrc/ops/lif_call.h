@@ -9,11 +9,12 @@
 namespace spmm::ops {
 
 struct LifCall {
-  // `weight` is nothing, a dense matrix, or the three arrays of a CSR one.
+  // `weight` is nothing, a dense matrix, or the three arrays of a CSR one. Without it, `gain` may
+  // scale the spikes.
   LifCall(const Tensor& x, at::TensorList weight, const Tensor& beta, const Tensor& threshold,
           at::TensorList state, const std::optional<Tensor>& bias, double alpha, double offset,
           double v_reset, std::string_view reset, std::string_view timing, bool inclusive,
-          bool counts);
+          bool counts, const std::optional<Tensor>& gain, bool trace);
 
   // With no steps or no neurons the results are complete already.
   bool has_work() const { return sequence.steps * sequence.batch * sequence.width > 0; }
@@ -25,7 +26,8 @@ struct LifCall {
   Tensor first_spikes;  // may be undefined
   spike::Sequence sequence;
 
-  // The spikes or their counts, the membranes, and with weights the last spikes.
+  // The spikes or their counts, the membranes, with weights the last spikes, and with `trace` the
+  // membranes after every step.
   std::vector<Tensor> results;
 
  private:
@@ -33,7 +35,7 @@ struct LifCall {
   Tensor state_part(const Tensor& given, at::IntArrayRef shape, at::ScalarType dtype);
   void check_weight(const Tensor& x);
 
-  c10::SmallVector<Tensor, 5> copies_;  // keeps alive what the sequence points into
+  c10::SmallVector<Tensor, 6> copies_;  // keeps alive what the sequence points into
 };
 
 // Makes a back end's kernel from a function of a checked call that has work.
@@ -42,9 +44,10 @@ std::vector<Tensor> run_neurons(const Tensor& x, at::TensorList weight, const Te
                                 const Tensor& threshold, at::TensorList state,
                                 const std::optional<Tensor>& bias, double alpha, double offset,
                                 double v_reset, std::string_view reset, std::string_view timing,
-                                bool inclusive, bool counts) {
+                                bool inclusive, bool counts, const std::optional<Tensor>& gain,
+                                bool trace) {
   const LifCall call(x, weight, beta, threshold, state, bias, alpha, offset, v_reset, reset, timing,
-                     inclusive, counts);
+                     inclusive, counts, gain, trace);
   if (call.has_work()) kRun(call);
   return call.results;
 }

@@ -50,7 +50,7 @@ Result front(const Tensor& x, const Weight&... weight, Beta beta, Threshold thre
   if (!arrays.empty()) follow_autocast(x, arrays.back());
   const std::vector<Tensor> results = Neurons::call(
       x, arrays, as_tensor(beta), as_tensor(threshold), state.value_or(std::vector<Tensor>{}), bias,
-      alpha, offset, v_reset, reset, timing, inclusive, counts);
+      alpha, offset, v_reset, reset, timing, inclusive, counts, std::nullopt, false);
   return {results[0], {results.begin() + 1, results.end()}};
 }
 

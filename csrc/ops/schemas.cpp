@@ -119,11 +119,9 @@ TORCH_LIBRARY(spmm, m) {
 
   // What lif_front.cpp calls, and exported programs hold. lif_call.h describes the lists.
   m.def(
-      "_lif(Tensor x, Tensor[] weight, Tensor beta, Tensor threshold, Tensor[] state, Tensor? "
-      "bias, "
-      "float alpha, float offset, float v_reset, str reset, str timing, bool inclusive, bool "
-      "counts) "
-      "-> Tensor[]",
+      "_lif(Tensor x, Tensor[] weight, Tensor beta, Tensor threshold, Tensor[] state, "
+      "Tensor? bias, float alpha, float offset, float v_reset, str reset, str timing, "
+      "bool inclusive, bool counts, Tensor? gain=None, bool trace=False) -> Tensor[]",
       compilable);
 
   // What the code loaded on a CUDA tensor's device can do; see tile/choice.h.

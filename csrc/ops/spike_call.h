@@ -24,6 +24,8 @@ class SpikeCall {
   // As a linear layer's, with the spikes in the weights' dtype.
   MatrixProduct product() const;
 
+  bool is_binary() const { return rows_.scalar_type() == at::kBool; }
+
   // A matrix of bytes or of the weights' dtype.
   const Tensor& rows() const { return rows_; }
 

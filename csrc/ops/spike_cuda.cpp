@@ -1,4 +1,5 @@
 // The CUDA side of a product of spikes.
+#include <ATen/ops/addmm.h>
 #include <ATen/ops/mm.h>
 #include <c10/cuda/CUDAGuard.h>
 
@@ -30,16 +31,21 @@ Tensor make_terms(const Tensor& weight, const std::optional<Tensor>& bias) {
                                 : weight.new_empty({0}, at::kBFloat16);
 }
 
-// What bfloat16 holds of the spikes goes through cuBLAS; the tile kernel adds the parts that it
-// does not.
+// Spikes and small counts go through cuBLAS; the tile kernel adds the parts with graded values.
 void multiply_terms(const SpikeCall& call, const Tensor& terms, Tensor out, const Gpu& gpu) {
   const spike::Problem& p = call.problem();
   const Tensor stacked = terms.new_empty({p.batch, terms.size(0)});
   const at::DataPtr words = allocate_on_cuda(tile::live_bytes(p.inner, p.batch));
-  auto* live = static_cast<uint32_t*>(words.get());
+  auto* live = call.is_binary() ? nullptr : static_cast<uint32_t*>(words.get());
   spike::stack_spikes(p, stacked.mutable_data_ptr(), live, current_stream());
-  at::mm_out(out, stacked, terms.narrow(1, 0, p.width), at::kFloat);
-  if (!p.spikes_are_bytes) {
+  for (int64_t begin = 0, end = 0; begin < terms.size(0); begin = end) {
+    end = spike::slice_end(p.inner, begin);
+    const Tensor left = stacked.slice(1, begin, end);
+    const Tensor right = terms.slice(0, begin, end).narrow(1, 0, p.width);
+    begin == 0 ? at::mm_out(out, left, right, at::kFloat)
+               : at::addmm_out(out, out, left, right, at::kFloat);
+  }
+  if (live != nullptr) {
     MatrixProduct rest = call.product();
     rest.input = out.t();
     rest.beta = 1;

@@ -17,7 +17,8 @@ using Neurons =
                                  const Tensor& threshold, at::TensorList state,
                                  const std::optional<Tensor>& bias, double alpha, double offset,
                                  double v_reset, std::string_view reset, std::string_view timing,
-                                 bool inclusive, bool counts)>;
+                                 bool inclusive, bool counts, const std::optional<Tensor>& gain,
+                                 bool trace)>;
 
 constexpr const char* kSpikeMm = SpikeMm::kShownName;
 constexpr const char* kLif = Neurons::kShownName;

@@ -162,6 +162,13 @@ __device__ inline void exchange_by_bits(V (&values)[N], int bits) {
   }
 }
 
+// Adds `part` to `total`, and gives what rounding left out, for the caller to add with the next.
+__device__ inline float add_keeping_rest(float& total, float part) {
+  const float before = total;
+  total += part;
+  return isfinite(total) ? part - (total - before) : 0;
+}
+
 // The dispatchers call `body` with an empty value that carries a type or a constant.
 template <typename T>
 struct Type {

@@ -24,14 +24,14 @@ void run_neurons(const spike::Sequence& s, Steps steps, const void* feedback, bo
   const auto own = [&](const void* all) { return static_cast<const Scalar*>(all) + first; };
   const void* before = steps.first > 0 ? s.membranes : s.first_membranes;
 
-  std::array<Scalar, kRun> v, beta, threshold, added, input, fired,
-      counts;  // NOLINT(*-member-init)
+  std::array<Scalar, kRun> v, beta, threshold, added, gain, input;  // NOLINT(*-member-init)
+  std::array<unsigned, kRun> fired{}, counts{};
   for (int64_t i = 0; i < count; ++i) {
     v[i] = before != nullptr ? own(before)[i] : rule.resting();
     beta[i] = s.beta.at<Scalar>(first + i);
     threshold[i] = s.threshold.at<Scalar>(first + i);
     added[i] = (feedback != nullptr ? own(feedback)[i] : 0) + s.bias.at<Scalar>(first + i);
-    counts[i] = steps.first > 0 && s.counts != nullptr ? own(s.counts)[i] : 0;
+    gain[i] = s.gain.at<Scalar>(first + i);
   }
   for (int64_t step = steps.first; step < steps.end; ++step) {
     const T* x = static_cast<const T*>(s.x.data) + step * s.x.batch_stride + row * s.x.row_stride +
@@ -42,12 +42,16 @@ void run_neurons(const spike::Sequence& s, Steps steps, const void* feedback, bo
       fired[i] = rule.step(v[i], input[i], beta[i], threshold[i]) ? 1 : 0;
       counts[i] += fired[i];
     }
+    const int64_t place = step * s.batch * s.width + first;
+    if (s.trace != nullptr) std::copy_n(v.begin(), count, static_cast<Scalar*>(s.trace) + place);
     if (s.spikes == nullptr) continue;
-    std::copy_n(fired.begin(), count, static_cast<T*>(s.spikes) + step * s.batch * s.width + first);
+    T* spikes = static_cast<T*>(s.spikes) + place;
+    for (int64_t i = 0; i < count; ++i) spikes[i] = static_cast<T>(fired[i] != 0 ? gain[i] : 0);
   }
   std::copy_n(v.begin(), count, static_cast<Scalar*>(s.membranes) + first);
-  if (s.counts != nullptr)
-    std::copy_n(counts.begin(), count, static_cast<Scalar*>(s.counts) + first);
+  if (s.counts != nullptr) {
+    for (int64_t i = 0; i < count; ++i) s.count(first + i, counts[i], steps.first == 0);
+  }
   if (last_spikes != nullptr) std::copy_n(fired.begin(), count, last_spikes + first);
 }
 

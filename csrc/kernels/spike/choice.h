@@ -22,6 +22,11 @@ struct Choice {
 // holds each of the weights' three terms, then those of the bias, then padding.
 constexpr int64_t stacked_inner(int64_t inner) { return 3 * round_up(inner, 8) + 8; }
 
+// The tensor cores cut off where they add, so the error of one product grows with its length. The
+// stacked dimension is therefore multiplied in slices, which add up in float32. Gives the end of
+// the slice that starts at `begin`.
+int64_t slice_end(int64_t inner, int64_t begin);
+
 // For code of a generation of tile/choice.h.
 bool can_stack(const Problem& problem, int generation);
 

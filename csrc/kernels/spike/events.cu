@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
     T bias{};
     if (stores && p.bias.data != nullptr)
       bias = static_cast<const T*>(p.bias.data)[own * p.bias.col_stride];
-    SlabSum<T, N> sum(p.weight, column, slab, p.width);
+    SlabSum<T, N> sum(p.weight, column, slab, p.width, exchange);
     for (int first = 0; first < p.inner; first += kChunk) {
       T found[kPerThread];
       p.spikes_are_bytes ? load_spikes<uint8_t>(p, row, first, found)
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
       __syncthreads();
       sum.add(list, events, first, [&](int event) { return widen(values[event]); });
     }
-    const Pack<Accumulator<T>, 1> total{sum.finish(exchange) + widen(bias)};
+    const Pack<Accumulator<T>, 1> total{sum.finish(p.inner) + widen(bias)};
     if (stores)
       static_cast<T*>(p.out)[row * p.width + own] = narrow<T>(activated(p.activation, total).at[0]);
     __syncthreads();

@@ -61,8 +61,8 @@ class SlabSum {
   using Scalar = Accumulator<T>;
   using Exchange = Pack<Scalar, N>[kThreads];
 
-  __device__ SlabSum(const Dense& weight, int first_column, int slab, int width)
-      : across_(slab / N), row_stride_(weight.row_stride) {
+  __device__ SlabSum(const Dense& weight, int first_column, int slab, int width, Exchange& exchange)
+      : across_(slab / N), row_stride_(weight.row_stride), exchange_(exchange) {
     // Lanes past the last column read the slab's first; their totals are never stored.
     const int column = first_column + (threadIdx.x & (across_ - 1)) * N;
     first_ = static_cast<const T*>(weight.data) +
@@ -74,6 +74,7 @@ class SlabSum {
   __device__ void add(const EventList& list, int events, int first_input, Value&& value) {
     constexpr int kInFlight = 8;
     const int teams = kThreads / across_;
+    if (kMovesSums && first_input > 0) move_sums(first_input == kChunk);
     const T* chunk = first_ + first_input * row_stride_;
 #pragma unroll 1
     for (int first = threadIdx.x / across_; first < events; first += kInFlight * teams) {
@@ -91,23 +92,40 @@ class SlabSum {
     }
   }
 
-  // The whole block calls this, and thread i gets the total of the slab's column i. A barrier must
-  // come before `exchange` is written again.
-  __device__ Scalar finish(Exchange& exchange) {
+  // The whole block calls this after all `inputs`, and thread i gets the total of the slab's column
+  // i. A barrier must come before the exchange is used again.
+  __device__ Scalar finish(int inputs) {
+    if (kMovesSums && inputs > kChunk) total_.combine({exchange_[threadIdx.x]});
     total_.combine_team(across_, kWarp);
-    exchange[threadIdx.x] = total_.values;
+    exchange_[threadIdx.x] = total_.values;
     __syncthreads();
     Scalar sum = 0;
     if (threadIdx.x >= across_ * N) return sum;
     for (int holder = threadIdx.x / N; holder < kThreads; holder += max(across_, kWarp)) {
-      sum += exchange[holder].at[threadIdx.x % N];
+      sum += exchange_[holder].at[threadIdx.x % N];
     }
     return sum;
   }
 
  private:
+  // The error of one running sum grows with its length. So before each further chunk, a thread
+  // moves its float32 sums into subtotals in its place of the exchange.
+  static constexpr bool kMovesSums = std::is_same_v<T, float>;
+
+  __device__ void move_sums(bool is_first) {
+    if constexpr (kMovesSums) {
+      auto subtotals = is_first ? Pack<float, N>::filled(0) : exchange_[threadIdx.x];
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        total_.values.at[i] = add_keeping_rest(subtotals.at[i], total_.values.at[i]);
+      }
+      exchange_[threadIdx.x] = subtotals;
+    }
+  }
+
   int across_;
   int64_t row_stride_;
+  Exchange& exchange_;
   const T* first_;
   Total<T, N, Sum> total_ = Total<T, N, Sum>::zero();
 };

@@ -15,9 +15,8 @@ void run_events(const Problem& problem, const Gpu& gpu, cudaStream_t stream);
 // Writes stacked_inner x width terms, in rows that are `stride` apart.
 void stack_weights(const Problem& problem, void* terms, int64_t stride, cudaStream_t stream);
 
-// Writes batch x stacked_inner spikes. Float spikes also get the live words of the tile kernels,
-// for their transpose: a part with any value that bfloat16 cannot hold is live there, and zero
-// here.
+// Writes batch x stacked_inner spikes. Unless they are all 0 or 1, `live` gets the live words of
+// the tile kernels, for their transpose: a part with any graded value is live there, and zero here.
 void stack_spikes(const Problem& problem, void* stacked, uint32_t* live, cudaStream_t stream);
 
 void run_lif(const Sequence& sequence, const Gpu& gpu, cudaStream_t stream);

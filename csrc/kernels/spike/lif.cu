@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kThreads = 128;
 
-template <typename T, int N>
+template <typename T, int N, bool kTraces>
 __global__ void __launch_bounds__(kThreads)
     lif_kernel(const __grid_constant__ Sequence s, const Rule<Accumulator<T>> rule) {
   using Scalar = Accumulator<T>;
@@ -21,6 +21,7 @@ __global__ void __launch_bounds__(kThreads)
   if (first >= neurons) return;
 
   Scalar v[N], beta[N], threshold[N], bias[N];
+  T gain[N];
   unsigned counts[N] = {};
 #pragma unroll
   for (int i = 0; i < N; ++i) {
@@ -29,6 +30,7 @@ __global__ void __launch_bounds__(kThreads)
     beta[i] = s.beta.at<Scalar>(first + i);
     threshold[i] = s.threshold.at<Scalar>(first + i);
     bias[i] = s.bias.at<Scalar>(first + i);
+    gain[i] = narrow<T>(s.gain.at<Scalar>(first + i));
   }
   const T* x = static_cast<const T*>(s.x.data) + first / s.width * s.x.row_stride +
                first % s.width * s.x.col_stride;
@@ -48,24 +50,29 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         const bool fired = rule.step(v[i], widen(inputs[t].at[i]) + bias[i], beta[i], threshold[i]);
-        spikes.at[i] = fired ? narrow<T>(1) : narrow<T>(0);
+        spikes.at[i] = fired ? gain[i] : narrow<T>(0);
         counts[i] += fired;
       }
       if (s.spikes != nullptr) store_streaming(target, spikes);
+      if constexpr (kTraces) {
+        Scalar* trace = static_cast<Scalar*>(s.trace) + (s.steps - left + t) * neurons + first;
+#pragma unroll
+        for (int i = 0; i < N; ++i) trace[i] = v[i];
+      }
     }
   }
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     static_cast<Scalar*>(s.membranes)[first + i] = v[i];
-    if (s.counts != nullptr) static_cast<Scalar*>(s.counts)[first + i] = counts[i];
+    if (s.counts != nullptr) s.count(first + i, counts[i], true);
   }
 }
 
 template <typename T, int N>
 void start(const Sequence& s, cudaStream_t stream) {
   const dim3 grid(ceil_div(s.batch * s.width, int64_t{kThreads} * N));
-  launch("the lif kernel", lif_kernel<T, N>, {grid, kThreads}, stream, s,
-         s.rule.as<Accumulator<T>>());
+  const auto kernel = s.trace != nullptr ? lif_kernel<T, N, true> : lif_kernel<T, N, false>;
+  launch("the lif kernel", kernel, {grid, kThreads}, stream, s, s.rule.as<Accumulator<T>>());
 }
 
 }  // namespace

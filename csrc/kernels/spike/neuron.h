@@ -93,13 +93,31 @@ struct Sequence {
   Parameter beta;
   Parameter threshold;
   Parameter bias;  // is added to x
+  Parameter gain;  // the size of a spike in `spikes`; 1 where the layer is recurrent
   Rule<double> rule;
 
-  // Membranes and counts have the accumulator's type.
+  // Membranes have the accumulator's type.
   const void* first_membranes = nullptr;  // none at rest
   void* membranes = nullptr;
+  void* trace = nullptr;   // the membranes after every step, if they are wanted
   void* spikes = nullptr;  // for every step, or else:
   void* counts = nullptr;
+
+  // Counts have the accumulator's type too, while float32 holds every count that can occur.
+  SPMM_HOST_DEVICE bool counts_in_double() const {
+    return dtype == DType::kFloat64 || steps > 1 << 24;
+  }
+
+  // Adds to a neuron's count, or with `starts` sets it.
+  SPMM_HOST_DEVICE void count(int64_t neuron, unsigned fired, bool starts) const {
+    if (counts_in_double()) {
+      double& total = static_cast<double*>(counts)[neuron];
+      total = (starts ? 0 : total) + fired;
+    } else {
+      float& total = static_cast<float*>(counts)[neuron];
+      total = (starts ? 0 : total) + static_cast<float>(fired);
+    }
+  }
 };
 
 }  // namespace spmm::spike

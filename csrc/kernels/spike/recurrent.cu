@@ -51,7 +51,11 @@ class SparseSlabSum {
   using Exchange = Scalar[kWarps][kThreads];
 
   __device__ SparseSlabSum(const csr::Problem& weight, int first_column, int slab, Exchange& totals)
-      : a_(weight, 0), first_column_(first_column), slab_(slab), own_(totals[threadIdx.x / kWarp]) {
+      : a_(weight, 0),
+        first_column_(first_column),
+        slab_(slab),
+        totals_(totals),
+        own_(totals[threadIdx.x / kWarp]) {
     for (int i = threadIdx.x % kWarp; i < slab; i += kWarp) own_[i] = 0;
   }
 
@@ -70,12 +74,12 @@ class SparseSlabSum {
     }
   }
 
-  __device__ Scalar finish(Exchange& totals) {
+  __device__ Scalar finish(int /*inputs*/) {
     a_.report();
     __syncthreads();
     Scalar sum = 0;
     if (threadIdx.x >= slab_) return sum;
-    for (const auto& of_warp : totals) sum += of_warp[threadIdx.x];
+    for (const auto& of_warp : totals_) sum += of_warp[threadIdx.x];
     return sum;
   }
 
@@ -100,6 +104,7 @@ class SparseSlabSum {
   csr::Matrix<T> a_;
   int first_column_;
   unsigned slab_;
+  Exchange& totals_;
   Scalar* own_;
 };
 
@@ -162,14 +167,14 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 4 : 2)
         if constexpr (N == 0) {
           return Summer(r.sparse, first_column, slab, totals);
         } else {
-          return Summer(r.dense, first_column, slab, width);
+          return Summer(r.dense, first_column, slab, width, totals);
         }
       }();
       for (int first = 0; first < width; first += kChunk) {
         const int events = list_spikes(s, r, exchange, step, row, first, list);
         sum.add(list, events, first, [](int) { return Scalar{1}; });
       }
-      const Scalar current = widen(input) + (sum.finish(totals) + bias);
+      const Scalar current = widen(input) + (sum.finish(width) + bias);
       const bool fired = has_neuron && rule.step(v, current, beta, threshold);
       const uint32_t bits = __ballot_sync(kAllLanes, fired);
       if (!has_neuron) continue;
@@ -177,11 +182,12 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 4 : 2)
       if (threadIdx.x % kWarp == 0) exchange.publish(step, row, column / kWarp, bits);
       membranes[neuron] = v;
       if (step + 1 == s.steps) r.last_spikes[neuron] = fired;
+      const int64_t place = step * s.batch * width + neuron;
+      if (s.trace != nullptr) static_cast<Scalar*>(s.trace)[place] = v;
       if (s.spikes != nullptr) {
-        static_cast<T*>(s.spikes)[step * s.batch * width + neuron] = narrow<T>(Scalar(fired));
+        static_cast<T*>(s.spikes)[place] = narrow<T>(Scalar(fired));
       } else if (step == 0 || fired) {
-        Scalar& count = static_cast<Scalar*>(s.counts)[neuron];
-        count = (step == 0 ? 0 : count) + fired;
+        s.count(neuron, fired, step == 0);
       }
     }
   }

@@ -12,6 +12,9 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr uint16_t kOne = 0x3f80;
+// A spike may have two significant bits, as counts up to 4 do. The longer the products are, the
+// more the tensor cores cut off: with all eight bits of bfloat16, up to 25 times SGEMM's error.
+constexpr int kKeptBits = 1 + 8 + 1;  // the sign, the exponent and one of the fraction
 
 // Each is cut off, so none overflows. They go smallest first, as tensor cores cut off where they
 // add.
@@ -93,7 +96,7 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       tops.at[i] = __float_as_uint(floats.at[i]) >> 16;
-      is_exact &= __float_as_uint(floats.at[i]) << 16 == 0 && isfinite(floats.at[i]);
+      is_exact &= __float_as_uint(floats.at[i]) << kKeptBits == 0 && isfinite(floats.at[i]);
     }
     packed[pass] = same_bits<uint4>(tops);
   }
@@ -110,7 +113,7 @@ __global__ void __launch_bounds__(kThreads)
     if (k == 0) *reinterpret_cast<uint4*>(row + 3 * padded) = {kOne << 16 | kOne, kOne, 0, 0};
   }
 
-  if constexpr (sizeof(Spike) > 1) {
+  if (live != nullptr) {
 #pragma unroll
     for (int step = 0; step < 2; ++step) {
       const bool counts = is_live && lane % 8 / 4 == step;

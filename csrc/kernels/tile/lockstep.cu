@@ -10,6 +10,7 @@
 #include "kernels/tile/dispatch.cuh"
 #include "kernels/tile/multiply.cuh"
 #include "kernels/tile/store.cuh"
+#include "kernels/tile/subtotals.cuh"
 #include "kernels/tile/walk.cuh"
 
 namespace spmm::tile {
@@ -154,6 +155,13 @@ __global__ void __launch_bounds__(kThreads, kMath == Math::kSplit ? 1 : 2)
   };
 
   Multiplier<T, kMath, kBlocks, kWAlongK> multiplier;
+  constexpr bool kMovesSums = sizeof(T) == 4 && kMath != Math::kTensor;
+  constexpr int kStepsPerMove = kMath == Math::kSplit ? 32 : 8;  // FMA rounds 16 times as often
+  Subtotals<kBlocks * kBlock> subtotals;
+  const auto sum = [&](int i) -> float& {
+    return multiplier.sums[i / 32].at[i / 16 % 2][i / 4 % 4][i % 4];
+  };
+  int added = 0;
   GroupWalk adding{group};
   // The first turns only fill the stages.
 #pragma unroll 1
@@ -169,7 +177,9 @@ __global__ void __launch_bounds__(kThreads, kMath == Math::kSplit ? 1 : 2)
     const uint32_t slab = shared_address(shared) + stage * kStageBytes;
     multiplier.add(slab, slab + (kBlocks + warp) * kBlockBytes<T>, job.a.along_k,
                    adding.quarters());
+    if (kMovesSums && ++added % kStepsPerMove == 0) subtotals.take(added == kStepsPerMove, sum);
   }
+  if (kMovesSums && added >= kStepsPerMove) subtotals.give_back(sum);
   __syncthreads();
   const uint32_t staging = shared_address(shared) + warp * kStagingBytes;
   store_blocks<T, 1>(job, kBlocks, multiplier.inexact(), ordinal == 0, row, strip, staging,

@@ -16,12 +16,17 @@
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include "kernels/tile/streamed_copy.cuh"
 #include "kernels/tile/streamed_store.cuh"
+#include "kernels/tile/subtotals.cuh"
 #endif
 
 namespace spmm::tile {
 namespace {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+// Between two moves of float32 sums into their subtotals. With values of one sign, the error is
+// then at most 2.0 times SGEMM's on an H100, at K = 4096.
+constexpr int kStepsPerMove = 128;
 
 // All that a warp needs to know of one of its stages, in one word that sorts them. Most fields are
 // whole bytes, which come out in one instruction.
@@ -56,9 +61,14 @@ __device__ void multiply_strips(const Job& job, const Plan& plan, Buffers buffer
     const int group = plan.tile(index).group;
     const uint32_t own = pinned(F::kSlabBytes + side_offset<T>(job.a.along_k, warp % 2));
     TeamSums<F> sums;
+    Subtotals<F::kRows / 2> subtotals;
+    const auto sum = [&](int i) -> float& { return sums.at[i]; };
     bool is_idle = true;
 #pragma unroll 1
     for (int first = 0; first < p.steps(); first += kWarp) {
+      if (F::kSplits && first > 0 && first % kStepsPerMove == 0) {
+        subtotals.take(first == kStepsPerMove, sum);
+      }
       const StageCounter::Step step = counter.count(plan, live_word(p, group, first + lane));
       for_keys(Key::of(plan, step, warp), [&](unsigned bits) {
         const Key key{bits};
@@ -74,6 +84,7 @@ __device__ void multiply_strips(const Job& job, const Plan& plan, Buffers buffer
         if (lane < plan.cluster) buffers.left(key.number()).arrive_in(lane);
       });
     }
+    if (F::kSplits && p.steps() > kStepsPerMove) subtotals.give_back(sum);
     store_sums(job, sums, F::kSplits && is_idle, plan.tile(pinned(static_cast<int>(index))), warp,
                buffers);
   }
