@@ -3,6 +3,9 @@ PYTHON ?= python3
 # The release that the figures in docs/performance.md were measured with; any from 2.11 on works.
 TORCH ?= torch==2.11.0
 
+# The tests of convert_snn also run against these, from a folder of their own.
+OLDER := snntorch==0.9.4 spikingjelly==0.0.0.0.14
+
 VENV := .venv
 READY := $(VENV)/.installed
 # For ninja and for the commands that compute-sanitizer starts.
@@ -50,5 +53,6 @@ clean:
 $(READY): requirements-dev.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet "$(TORCH)" -r requirements-dev.txt
+	$(VENV)/bin/python -m pip install --quiet --no-deps --upgrade --target $(VENV)/older $(OLDER)
 	echo "$(CURDIR)" > "$$($(VENV)/bin/python -c 'import site; print(site.getsitepackages()[0])')/torch_spmm.pth"
 	touch $@

@@ -1,7 +1,6 @@
 """Times a two-layer spiking network through convert_snn beside snnTorch and SpikingJelly."""
 
 import argparse
-import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -49,7 +48,7 @@ def _spikingjelly_whole(model: nn.Module, x: Tensor) -> Tensor:
 def _compare(
     table: Table, name: str, model: nn.Module, run: Callable[..., Tensor], x: Tensor
 ) -> None:
-    converted = torch_spmm.convert_snn(copy.deepcopy(model), report=None)
+    converted = torch_spmm.convert_snn(model, report=None, from_rest=True)
     torch_spmm.calibrate(converted, x)
     theirs, ours = partial(run, model, x), partial(converted, x)
     expected = theirs()

@@ -54,6 +54,15 @@ def _nothing_compiled():
 
 
 @pytest.fixture
+def float64():
+    """No membrane then comes within rounding of its threshold, so spikes must be the same."""
+    torch.set_default_dtype(torch.float64)
+    with torch.no_grad():
+        yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture
 def wide_sums():
     """By default PyTorch lets cuBLAS add the parts of a long sum in half precision."""
     matmul = torch.backends.cuda.matmul

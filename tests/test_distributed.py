@@ -84,12 +84,64 @@ def check_errors(mesh):
         shard_rows(a, mesh)
 
 
+def check_disagreements(mesh):
+    """Every rank raises, so none waits, and the next call works."""
+    rank, device = mesh.get_local_rank(), mesh.device_type
+    a = random_csr([2] * 6, 6)
+    sharded, other = shard_rows(a, mesh), shard_rows(a * 2, mesh)
+    b = torch.ones(6, 4, device=device)
+    own, y = b[sharded.b_rows], sharded @ b
+    last = rank == mesh.size() - 1
+    for wrong in (b[:0].t(), own.double(), own.to_sparse(), None):
+        with pytest.raises((RuntimeError, TypeError), match="expected b" if last else "is invalid"):
+            sharded(wrong if last else own, sharded=True)
+    with pytest.raises(RuntimeError, match="rows of a result" if last else "is invalid"):
+        sharded.gather(y.repeat(2, 1) if last else y)
+
+    def under_autocast():
+        with torch.autocast(device, torch.bfloat16, enabled=last):
+            sharded(own, sharded=True)
+
+    for call in (
+        lambda: sharded(own[:, : 4 - last], sharded=True),
+        lambda: sharded(own[:, 0] if last else own[:, :1], sharded=True),
+        lambda: (other if last else sharded)(own, sharded=True),
+        lambda: sharded.gather(y.double() if last else y),
+        lambda: sharded.gather(y[:, last:]),
+        lambda: sharded.traffic() if last else sharded(own, sharded=True),
+        under_autocast,
+    )[: 7 * (mesh.size() > 1)]:
+        with pytest.raises(RuntimeError, match="expected all ranks to make the same call"):
+            call()
+    assert_product(sharded.gather(sharded(own, sharded=True)), a.to(device), b)
+
+
+def check_one_matrix(mesh):
+    rank = mesh.get_local_rank()
+    for differing in (
+        torch.eye(6).roll(rank, 1).to_sparse_csr(),
+        csr(range(7), range(6), torch.arange(6).roll(rank), (6, 6)),
+        csr([0, 1, 2 + rank, 6, 7], range(7), [1] * 7, (4, 7)),
+    )[: 3 * (mesh.size() > 1)]:
+        with pytest.raises(RuntimeError, match="entries differ"):
+            shard_rows(differing, mesh)
+    order = torch.arange(3).roll(rank)
+    weights = (order + 1.0).requires_grad_()
+    sharded = shard_rows(csr([0, 3], order, weights, (1, 3)), mesh)
+    b = torch.tensor([1.0, 10, 100], device=mesh.device_type)
+    for result in (sharded @ b, sharded(b[sharded.b_rows], sharded=True)):
+        assert_equal(sharded.gather(result), [321])
+        with pytest.raises(RuntimeError, match="forward only"):
+            (result.sum() + weights.sum()).backward()
+
+
 def one_rank(rank, ranks, device, meeting):
     backend, limit = "nccl" if device == "cuda" else "gloo", timedelta(seconds=120)
     dist.init_process_group(backend, f"file://{meeting}", limit, ranks, rank)
     mesh = init_device_mesh(device, (ranks,))
     torch.set_num_threads(1)
-    for check in (check_products, check_own_rows_and_traffic, check_numerics, check_errors):
+    checks = [check_products, check_own_rows_and_traffic, check_numerics, check_errors]
+    for check in [*checks, check_disagreements, check_one_matrix]:
         torch.manual_seed(0)
         check(mesh)
     dist.barrier()

@@ -9,7 +9,7 @@ from ranks import NO_WORKER_IS_LEFT, torchrun
 from bench.suite import sweeps
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def samples(page, language="python"):

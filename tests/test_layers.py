@@ -5,6 +5,7 @@ import scipy.sparse
 import torch
 from support import Y, assert_equal, csr, random_dense, random_pruned, small_a, small_x
 from torch.nn.utils import prune
+from torch_geometric import EdgeIndex
 from torch_geometric.nn import GCNConv, SimpleConv
 
 import torch_spmm
@@ -75,6 +76,45 @@ def test_gcn_normalisation_matches_pyg(device, weighted):
         edges.to(device), 18, weights.to(device) if weighted else None, normalize="gcn"
     )
     torch.testing.assert_close(layer(convolution.lin(x).detach().to(device)).cpu(), expected)
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_csr, torch.sparse_coo])
+def test_gcn_normalisation_of_a_sparse_tensor_adds_to_its_loops(device, layout):
+    a = (torch.rand(12, 12) * (torch.rand(12, 12) < 0.5)).to_sparse(layout=layout)
+    convolution, x = GCNConv(6, 6, bias=False).requires_grad_(False), torch.randn(12, 6)
+    layer = GraphAggregate(a.to(device), normalize="gcn")
+    torch.testing.assert_close(layer(convolution.lin(x).to(device)).cpu(), convolution(x, a))
+
+
+@pytest.mark.parametrize(
+    ("size", "shape"),
+    [((5, 5), (5, 5)), ((3, 7), (7, 3)), ((5, None), (5, 5)), ((None, None), (3, 3))],
+)
+def test_an_edge_index_brings_its_size(device, size, shape):
+    edges = EdgeIndex([[0, 1], [1, 2]], sparse_size=size, device=device)
+    a = torch_spmm.from_edge_index(edges)
+    assert a.shape == GraphAggregate.from_edge_index(edges).matrix.shape == shape
+    assert a.to_dense().nonzero().tolist() == [[1, 0], [2, 1]]
+    assert torch_spmm.from_edge_index(edges, 9).shape == (9, 9)
+
+
+@pytest.mark.parametrize("first", [570_000_000, 1_200_000_000_000_000_001])
+def test_huge_ids_are_refused_or_renumbered(device, first):
+    edges = torch.tensor([[2, 0, 7], [0, 7, 2]], device=device) + first
+    with pytest.raises(ValueError, match=rf"the id {first + 7} among 3 edges.*renumber=True"):
+        torch_spmm.from_edge_index(edges)
+    a, ids = torch_spmm.from_edge_index(edges, renumber=True)
+    assert (ids - first).tolist() == [0, 2, 7]
+    assert_equal(a.to_dense(), [[0, 1, 0], [0, 0, 1], [1, 0, 0]])
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.coo_array, scipy.sparse.csr_array])
+def test_true_stored_twice_is_one(device, kind):
+    places = ([0, 0, 0], [1, 1, 0]) if kind is scipy.sparse.coo_array else None
+    data = [True, True, False]
+    matrix = kind((data, places) if places else (data, [1, 1, 0], [0, 3]), shape=(1, 2))
+    assert_equal(torch_spmm.from_scipy(matrix, device=device).to_dense(), [[0, 1]])
+    assert matrix.nnz == 3
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil"])

@@ -1,6 +1,7 @@
 """torch_spmm.mm and addmm, with each sparse layout on either side."""
 
 import pytest
+import scipy.sparse
 import torch
 from support import arrays, assert_equal, small_a, small_x
 
@@ -45,11 +46,23 @@ def test_batches_of_compressed_matrices(device, layout):
     assert_equal(torch_spmm.mm(x, sparse), x @ dense)
 
 
-@pytest.mark.parametrize(("reduce", "expected"), [("sum", 730), ("amax", 500)])
-def test_repeats_in_coo_count_on_their_own(device, reduce, expected):
-    a = torch.sparse_coo_tensor([[0, 0, 0], [1, 0, 1]], [2.0, 3, 5], (1, 2), device=device)
-    b = torch.tensor([10.0, 100], device=device)
-    assert_equal(torch_spmm.mm(a, b, reduce=reduce), [expected])
+@pytest.mark.parametrize(
+    ("reduce", "expected"), [("add", 10), ("amax", 6), ("amin", 4), ("mean", 5)]
+)
+def test_repeats_in_coo_and_in_scipy_stand_for_their_sum(device, reduce, expected):
+    a = torch.sparse_coo_tensor([[0, 0, 0], [0, 1, 0]], [1.0, 1, 1], (1, 2), device=device)
+    b = torch.tensor([3.0, 4], device=device)
+    scipys = scipy.sparse.coo_array(([1, 1, 1], ([0, 0, 0], [0, 1, 0])))
+    for left in (a, torch_spmm.prepare(a), torch_spmm.from_scipy(scipys, device=device)):
+        assert_equal(torch_spmm.mm(left, b, reduce), [expected])
+    assert_equal(torch_spmm.mm(b, a.t(), reduce), [expected])
+    assert_equal(torch_spmm.nn.GraphAggregate(a, reduce=reduce)(b[:, None]), [[expected]])
+    assert_equal(torch.ops.spmm.csr_mm(a.coalesce().to_sparse_csr(), b, reduce=reduce), [expected])
+
+
+def test_coo_without_repeats_keeps_its_order_for_set_values():
+    a = torch.sparse_coo_tensor([[0, 0], [1, 0]], [1.0, 2], (1, 2))
+    assert torch_spmm.prepare(a).values.tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -19,7 +19,7 @@ from ._prepared import PreparedMatrix, prepare
 _MODULES = {
     "Explanation": "._inspect",
     "calibrate": "._calibrate",
-    "convert_snn": "._snn",
+    "convert_snn": "._convert.spiking",
     "distributed": ".distributed",
     "explain": "._inspect",
     "nn": ".nn",
@@ -30,8 +30,8 @@ _MODULES = {
 if _typing.TYPE_CHECKING:
     from . import distributed, nn
     from ._calibrate import calibrate
+    from ._convert.spiking import convert_snn
     from ._inspect import Explanation, explain, validate
-    from ._snn import convert_snn
     from ._sparsify import sparsify
 else:
 

@@ -7,48 +7,65 @@ import torch
 from torch import Tensor
 
 from . import _timing
-from .nn._dense_weight import DenseWeightLayer
+from ._convert.spiking.sequence import SpikingSequential
+from .nn._layer import OwnHook
+from .nn._paths import HasPaths
 
 _MOST_INPUTS = 4  # kept for a layer that is called many times, as in a loop over time
 _DENSE_MARGIN = 0.97  # a close call goes to the dense product, whose time no input changes
 
 
-def _inputs(
-    model: torch.nn.Module, sample: Sequence[object], options: dict[str, object]
-) -> dict[DenseWeightLayer, list[Tensor]]:
-    """For each layer that the sample reaches, a few inputs spread over its calls."""
-    seen: dict[DenseWeightLayer, list[Tensor]] = {}
-    calls: dict[DenseWeightLayer, int] = {}
+class _Recorder(OwnHook):
+    """Keeps, for each layer that it is hooked to, a few inputs spread over its calls."""
 
-    def record(layer: DenseWeightLayer, args: tuple[Tensor, ...], named: dict[str, Tensor]) -> None:
-        count = calls[layer] = calls.get(layer, 0) + 1
+    def __init__(self) -> None:
+        self.seen: dict[HasPaths, list[Tensor]] = {}
+        self._calls: dict[HasPaths, int] = {}
+
+    def __call__(self, layer: HasPaths, args: tuple[Tensor, ...], named: dict[str, Tensor]) -> None:
+        count = self._calls[layer] = self._calls.get(layer, 0) + 1
         spacing = 1 << max(count.bit_length() - _MOST_INPUTS.bit_length() + 1, 0)
         if count % spacing == 0:
             x = (*args, *named.values())[0]
-            seen[layer] = [*seen.get(layer, [])[1 - _MOST_INPUTS :], x.clone()]
+            self.seen[layer] = [*self.seen.get(layer, [])[1 - _MOST_INPUTS :], x.clone()]
 
-    layers = [each for each in model.modules() if isinstance(each, DenseWeightLayer)]
+
+def _rest_sequences(model: torch.nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, SpikingSequential):
+            module.rest()
+
+
+def _inputs(
+    model: torch.nn.Module, sample: Sequence[object], options: dict[str, object]
+) -> dict[HasPaths, list[Tensor]]:
+    layers, record = [each for each in model.modules() if isinstance(each, HasPaths)], _Recorder()
     hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in layers]
     modes = {module: module.training for module in model.modules()}
     try:
+        _rest_sequences(model)
         model.eval()(*sample, **options)
     finally:
+        _rest_sequences(model)
         for hook in hooks:
             hook.remove()
         for module, training in modes.items():
             module.training = training
-    return seen
+    return record.seen
 
 
-def _twin(layer: DenseWeightLayer) -> DenseWeightLayer:
-    """It has its own buffers, and shares the rest: a hook may lead to the whole model."""
+def _twin(layer: HasPaths) -> HasPaths:
+    """It has its own tensors, and shares the rest: a hook may lead to the whole model."""
     twin = object.__new__(type(layer))
-    buffers = {k: None if v is None else v.clone() for k, v in layer._buffers.items()}
-    vars(twin).update(vars(layer), _buffers=buffers)
+    vars(twin).update(vars(layer))
+    for kind in ("_parameters", "_buffers"):
+        vars(twin)[kind] = {
+            k: None if v is None else v.clone() for k, v in vars(layer)[kind].items()
+        }
     return twin
 
 
-def _fastest(layer: DenseWeightLayer, inputs: Sequence[Tensor]) -> str:
+def _fastest(layer: HasPaths, inputs: Sequence[Tensor]) -> str:
     """Times copies, so that the weights leave the cache as they do in a whole model."""
     on_gpu = layer.weight.is_cuda
     count = _timing.copies_needed(layer.weight.nbytes + inputs[0].nbytes) if on_gpu else 1
@@ -72,8 +89,8 @@ def calibrate(model: torch.nn.Module, *sample: object, **options: object) -> dic
     """Runs ``model(*sample, **options)`` once, and gives each layer its fastest path for that.
 
     It covers the layers that have a ``path``. Returns the chosen paths by the layers' names; a
-    layer that the sample does not reach keeps its path, and is left out. Neurons that keep
-    their own state need a reset afterwards, as after any other call.
+    layer that the sample does not reach keeps its path, and is left out. A converted Sequential is
+    left at rest; other neurons need a reset afterwards, as after any other call.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"torch_spmm.calibrate: expected a module, but got {type(model).__name__}")

@@ -1,63 +1,128 @@
-"""CSR tensors from the forms that other libraries use. Repeated entries stay apart."""
+"""CSR tensors from the forms that other libraries use."""
+
+from typing import Literal, overload
 
 import torch
 from torch import Tensor
 
-from ._layouts import check_tensor, csr_arrays
+from ._layouts import check_tensor, coordinates_as_csr, without_repeats
+from ._origin import origin_of, tied
+
+NodeCount = int | tuple[int, int]
+
+_FROM_EDGES = "torch_spmm.from_edge_index"
 
 
-def _from_coordinates(
-    caller: str, indices: Tensor, values: Tensor, shape: tuple[int, int]
-) -> Tensor:
-    coo = torch.sparse_coo_tensor(indices.long(), values.detach(), shape, check_invariants=False)
-    return torch.sparse_csr_tensor(*csr_arrays(caller, coo), shape, check_invariants=False)
+def most_unstated_nodes(edges: int) -> int:
+    """Ids beyond this are names, not positions: they would make a huge matrix of empty rows."""
+    return min((1 << 24) + 16 * edges, (1 << 31) - 1)
+
+
+def _checked_weights(edge_weight: Tensor | None, edge_index: Tensor) -> Tensor:
+    edges = edge_index.shape[1]
+    if edge_weight is None:
+        return torch.ones(edges, device=edge_index.device)
+    check_tensor(_FROM_EDGES, "edge_weight", edge_weight)
+    if edge_weight.shape != (edges,) or edge_weight.is_complex():
+        raise RuntimeError(
+            f"{_FROM_EDGES}: expected a real weight for each of {edges} edges, "
+            f"but got {edge_weight.dtype} of shape {tuple(edge_weight.shape)}"
+        )
+    is_float = edge_weight.is_floating_point()
+    return edge_weight if is_float else edge_weight.to(torch.get_default_dtype())
+
+
+def _sizes(edges: Tensor, stated: tuple[int | None, int | None]) -> tuple[int, int]:
+    """Sources and targets. A side that is not stated is taken from a square graph."""
+    sources, targets = stated
+    if sources is not None and targets is not None:
+        if min(sources, targets) < 0:
+            raise ValueError(
+                f"{_FROM_EDGES}: expected num_nodes not to be negative, but got {stated}"
+            )
+        return sources, targets
+    known, count = sources or targets or 0, edges.shape[1]
+    largest = int(edges.max()) if count else -1
+    if largest >= max(most_unstated_nodes(count), known):
+        raise ValueError(
+            f"{_FROM_EDGES}: the id {largest} among {count} edges would make a huge matrix of "
+            f"nearly only empty rows. Pass renumber=True, which numbers the nodes from 0 and "
+            f"returns their ids, or num_nodes= to have that matrix"
+        )
+    nodes = max(largest + 1, known)
+    return nodes if sources is None else sources, nodes if targets is None else targets
+
+
+@overload
+def from_edge_index(
+    edge_index: Tensor,
+    num_nodes: NodeCount | None = None,
+    edge_weight: Tensor | None = None,
+    *,
+    renumber: Literal[False] = False,
+) -> Tensor: ...
+
+
+@overload
+def from_edge_index(
+    edge_index: Tensor,
+    num_nodes: None = None,
+    edge_weight: Tensor | None = None,
+    *,
+    renumber: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
 
 
 def from_edge_index(
     edge_index: Tensor,
-    num_nodes: int | tuple[int, int] | None = None,
+    num_nodes: NodeCount | None = None,
     edge_weight: Tensor | None = None,
-) -> Tensor:
+    *,
+    renumber: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
     """The adjacency whose row i holds the edges into node i, so that ``a @ x`` aggregates.
 
     ``edge_index`` is ``[2, E]``, sources above targets, as in PyTorch Geometric. ``num_nodes`` is
-    a count, or (sources, targets) for a bipartite graph; by default it is the largest index plus
-    one. Weights are 1 by default.
+    a count, or (sources, targets) for a bipartite graph; by default it is the size of an
+    ``EdgeIndex``, or else the largest index plus one. Weights are 1 by default, and repeated edges
+    stay apart. With ``renumber`` the nodes are the sorted distinct ids, and the result is
+    ``(adjacency, ids)``.
     """
-    caller = "torch_spmm.from_edge_index"
-    check_tensor(caller, "edge_index", edge_index)
+    check_tensor(_FROM_EDGES, "edge_index", edge_index)
     if (
         edge_index.dim() != 2
         or len(edge_index) != 2
         or edge_index.dtype not in (torch.int32, torch.int64)
     ):
         raise RuntimeError(
-            f"{caller}: expected edge_index to be int32 or int64 of shape (2, E), "
+            f"{_FROM_EDGES}: expected edge_index to be int32 or int64 of shape (2, E), "
             f"but got {edge_index.dtype} of shape {tuple(edge_index.shape)}"
         )
-    edges = edge_index.shape[1]
-    if edge_weight is None:
-        edge_weight = torch.ones(edges, device=edge_index.device)
-    check_tensor(caller, "edge_weight", edge_weight)
-    if edge_weight.shape != (edges,) or edge_weight.is_complex():
-        raise RuntimeError(
-            f"{caller}: expected a real weight for each of {edges} edges, "
-            f"but got {edge_weight.dtype} of shape {tuple(edge_weight.shape)}"
-        )
-    if not edge_weight.is_floating_point():
-        edge_weight = edge_weight.to(torch.get_default_dtype())
-    if num_nodes is None:
-        num_nodes = max(int(edge_index.max()) + 1, 0) if edges else 0
-    sources, targets = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
-    if min(sources, targets) < 0:
-        raise ValueError(f"{caller}: expected num_nodes not to be negative, but got {num_nodes}")
-    return _from_coordinates(caller, edge_index.flip(0), edge_weight, (targets, sources))
+    if renumber and num_nodes is not None:
+        raise ValueError(f"{_FROM_EDGES}: expected either num_nodes or renumber=True, but got both")
+    weights = _checked_weights(edge_weight, edge_index)
+    stated: tuple[int | None, int | None] = None, None
+    if hasattr(edge_index, "sparse_size"):  # PyTorch Geometric's EdgeIndex
+        stated, edge_index = edge_index.sparse_size(), edge_index.as_tensor()  # type: ignore[attr-defined]
+    if renumber:
+        ids, edge_index = edge_index.unique(return_inverse=True)
+        num_nodes = len(ids)
+    if num_nodes is not None:
+        stated = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
+    shape = _sizes(edge_index, stated)[::-1]
+    crow, col, values = coordinates_as_csr(_FROM_EDGES, edge_index.flip(0), weights.detach(), shape)
+    values = tied(values, origin_of(weights))
+    adjacency = torch.sparse_csr_tensor(crow, col, values, shape, check_invariants=False)
+    return (adjacency, ids) if renumber else adjacency
 
 
 def from_scipy(
     matrix: object, *, dtype: torch.dtype | None = None, device: torch.device | str | None = None
 ) -> Tensor:
-    """A SciPy sparse matrix or array. Integer and Boolean values take PyTorch's default dtype."""
+    """A SciPy sparse matrix or array, whose repeats are merged as in its ``toarray()``.
+
+    Integer and Boolean values take PyTorch's default dtype.
+    """
     caller = "torch_spmm.from_scipy"
     if not hasattr(matrix, "tocoo"):
         raise TypeError(
@@ -70,8 +135,11 @@ def from_scipy(
         raise RuntimeError(
             f"{caller}: expected a real matrix, but got {coo.dtype} of shape {coo.shape}"
         )
-    values = torch.tensor(coo.data)
+    stored = torch.tensor(coo.data)
     if dtype is None:
-        dtype = values.dtype if values.is_floating_point() else torch.get_default_dtype()
-    indices = torch.stack([torch.tensor(coo.row), torch.tensor(coo.col)])
-    return _from_coordinates(caller, indices.to(device), values.to(device, dtype), coo.shape)
+        dtype = stored.dtype if stored.is_floating_point() else torch.get_default_dtype()
+    indices = torch.stack([torch.tensor(coo.row), torch.tensor(coo.col)]).to(device)
+    arrays = coordinates_as_csr(caller, indices, stored.to(device, torch.float64), coo.shape)
+    crow, col, sums = without_repeats(arrays, coo.shape[1])
+    values = (sums != 0 if stored.dtype == torch.bool else sums).to(dtype)
+    return torch.sparse_csr_tensor(crow, col, values, coo.shape, check_invariants=False)

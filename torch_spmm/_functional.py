@@ -31,7 +31,7 @@ def is_dense(matrix: Matrix) -> TypeGuard[Tensor]:
     return isinstance(matrix, Tensor) and not is_sparse(matrix)
 
 
-def sparse_first(caller: str, a: Tensor, b: Tensor) -> SparseTimesDense | None:
+def sparse_first(caller: str, a: Tensor, b: Tensor, reduce: str = "sum") -> SparseTimesDense | None:
     """Arranges a product with a dense side for the operators, or gives None if both are dense."""
     check_tensor(caller, "a", a)
     check_tensor(caller, "b", b)
@@ -43,9 +43,9 @@ def sparse_first(caller: str, a: Tensor, b: Tensor) -> SparseTimesDense | None:
             f"but got shapes {tuple(a.shape)} and {tuple(b.shape)}"
         )
     if is_sparse(a):
-        return SparseTimesDense(csr_arrays(caller, a), b, False)
+        return SparseTimesDense(csr_arrays(caller, a, coalesced=reduce != "sum"), b, False)
     is_matrix = a.dim() > 1
-    arrays = csr_arrays(caller, b, transposed=True)
+    arrays = csr_arrays(caller, b, transposed=True, coalesced=reduce != "sum")
     return SparseTimesDense(arrays, a.mT if is_matrix else a, is_matrix)
 
 
@@ -57,12 +57,12 @@ def are_sparse(a: Matrix, b: Matrix) -> bool:
     return not is_dense(b) and not is_dense(a) and all(isinstance(m, Matrix) for m in (a, b))
 
 
-def mm(a: Matrix, b: Matrix, *, reduce: str = "sum", layout: torch.layout | None = None) -> Tensor:
+def mm(a: Matrix, b: Matrix, reduce: str = "sum", *, layout: torch.layout | None = None) -> Tensor:
     """``a @ b``, where either side may be dense, CSR, CSC, COO, BSR, BSC or prepared.
 
     With a dense side, which may be a vector, a matrix or a batch, the result is dense. ``reduce``
-    then combines the products of the stored entries: "sum", "mean", "amax" or "amin"; with no
-    entries the result is 0.
+    then combines the products of the stored entries: "sum" (or "add"), "mean", "amax" or "amin";
+    with no entries the result is 0. An uncoalesced COO tensor counts as if it were coalesced.
 
     Two sparse matrices give a sparse one with sorted columns and no repeats. Its ``layout`` is
     ``torch.sparse_csr``, ``torch.sparse_coo`` or ``torch.strided``; by default COO if both operands
@@ -72,6 +72,7 @@ def mm(a: Matrix, b: Matrix, *, reduce: str = "sum", layout: torch.layout | None
     is converted on every call, which waits for the device.
     """
     caller = "torch_spmm.mm"
+    reduce = "sum" if reduce == "add" else reduce
     if are_sparse(a, b):
         if reduce != "sum":
             raise ValueError(
@@ -89,7 +90,7 @@ def mm(a: Matrix, b: Matrix, *, reduce: str = "sum", layout: torch.layout | None
     result: Tensor
     if _is_csr_times_dense(a, b):
         result = torch.ops.spmm.csr_mm.default(a, b, reduce=reduce)
-    elif product := sparse_first(caller, a, b):
+    elif product := sparse_first(caller, a, b, reduce):
         result = product.restore(
             torch.ops.spmm.csr_mm_arrays(*product.arrays, product.dense, reduce=reduce)
         )

@@ -9,9 +9,10 @@ from ._functional import Matrix, are_sparse, as_tensor, is_dense, sparse_first
 from ._layouts import check_matrix, check_tensor, is_sparse, validate_indices
 from ._prepared import PreparedMatrix
 from ._sparse_product import row_sizes
-from .nn import GraphAggregate, SparseLinear, SpikeLinear, TileSparseLinear
+from .nn import GraphAggregate, SparseLinear, TileSparseLinear
+from .nn._paths import HasPaths
 
-_Layer = SparseLinear | GraphAggregate | TileSparseLinear | SpikeLinear
+_Layer = SparseLinear | GraphAggregate | HasPaths
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,10 @@ def _cast(tensor: Tensor) -> Tensor:
     return tensor.to(torch.get_autocast_dtype(kind)) if casts else tensor
 
 
-def _explain_activations(layer: TileSparseLinear | SpikeLinear, x: Tensor) -> Explanation:
+def _explain_activations(layer: HasPaths, x: Tensor) -> Explanation:
     x, weight = _cast(x), _cast(layer.weight)
+    if weight.dim() > 2:  # a 1x1 convolution
+        x, weight = x.movedim(1 - weight.dim(), -1), weight.flatten(1)
     if isinstance(layer, TileSparseLinear) and layer.path == "pipelined":
         columns = x.reshape(-1, x.shape[-1]).t()
         card = _gpu(x.device), _generation(x)
@@ -69,7 +72,7 @@ def _explain_sparse(a: Tensor, b: Tensor) -> Explanation:
 
 def explain(a: Matrix | _Layer, b: Matrix) -> Explanation:
     """The kernel that ``mm(a, b)``, or the layer ``a`` on the input ``b``, would run, and why."""
-    if isinstance(a, TileSparseLinear | SpikeLinear):
+    if isinstance(a, HasPaths):
         return _explain_activations(a, as_tensor(b))
     reduce = a.reduce if isinstance(a, GraphAggregate) else "sum"
     linear = isinstance(a, SparseLinear)

@@ -1,7 +1,7 @@
 """Checks PyTorch's sparse layouts and turns them into CSR arrays.
 
-Every stored entry stays an entry of its own: repeats are not merged and zeros are not dropped.
-PyTorch's own conversions do not promise that, and they trust the indices.
+Every stored entry stays an entry of its own: zeros are not dropped, and repeats are merged only on
+request. PyTorch's own conversions do not promise that, and they trust the indices.
 """
 
 from typing import NamedTuple
@@ -110,8 +110,14 @@ def canonical(a: CsrArrays, columns: int) -> CsrArrays:
         return a
     keys, places = keys.unique(return_inverse=True)
     sums = a.values.new_zeros(len(keys), dtype=torch.float64)
-    sums.index_put_((places,), a.values.detach().double(), accumulate=True)
+    sums.index_put_((places,), a.values.double(), accumulate=True)
     return compress(keys // columns, keys % columns, sums.to(a.values.dtype), len(a.crow) - 1)
+
+
+def without_repeats(a: CsrArrays, columns: int) -> CsrArrays:
+    """As `canonical`, but a matrix that has no repeats keeps the order of its entries."""
+    merged = canonical(a, columns)
+    return merged if len(merged.col) < len(a.col) else a
 
 
 def _coordinates(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -137,8 +143,14 @@ def _zero_linked_to(a: Tensor) -> Tensor:
     return a.coalesce().values()[:0].sum()
 
 
-def csr_arrays(caller: str, a: Tensor, *, transposed: bool = False) -> CsrArrays:
-    """`a` or its transpose as CSR. Free for CSR, and for the transpose of CSC."""
+def csr_arrays(
+    caller: str, a: Tensor, *, transposed: bool = False, coalesced: bool = False
+) -> CsrArrays:
+    """`a` or its transpose as CSR. Free for CSR, and for the transpose of CSC.
+
+    The repeats of a COO tensor stand for their sum. `coalesced` merges them, which any use but a
+    sum of products needs.
+    """
     check_matrix(caller, a)
     if a.layout == (torch.sparse_csc if transposed else torch.sparse_csr):
         return _checked_arrays(caller, a)[0]
@@ -146,4 +158,15 @@ def csr_arrays(caller: str, a: Tensor, *, transposed: bool = False) -> CsrArrays
     rows, columns, values = _coordinates(a)
     if transposed:
         rows, columns = columns, rows
-    return compress(rows, columns, values, a.shape[-1 if transposed else -2])
+    arrays = compress(rows, columns, values, a.shape[-1 if transposed else -2])
+    if coalesced and a.layout == torch.sparse_coo and not a.is_coalesced():
+        return without_repeats(arrays, a.shape[-2 if transposed else -1])
+    return arrays
+
+
+def coordinates_as_csr(
+    caller: str, indices: Tensor, values: Tensor, shape: tuple[int, int]
+) -> CsrArrays:
+    """Checks rows above columns against the shape. Repeats stay apart."""
+    coo = torch.sparse_coo_tensor(indices.long(), values, shape, check_invariants=False)
+    return csr_arrays(caller, coo)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import _additions, _checkpoint, _packing
 from ._layouts import CsrArrays, check_tensor
+from ._origin import Origin, origin_of, tied
 from ._setup import checked_csr, setting_up, sparing
 
 
@@ -24,8 +25,15 @@ class PreparedMatrix(torch.nn.Module):
     col: Tensor
     values: Tensor
 
-    def __init__(self, arrays: CsrArrays, columns: int, options: _packing.Options) -> None:
+    def __init__(
+        self,
+        arrays: CsrArrays,
+        columns: int,
+        options: _packing.Options,
+        origin: Origin | None = None,
+    ) -> None:
         super().__init__()
+        self._origin = origin
         self.shape = (len(arrays.crow) - 1, columns)
         self._options = options
         self._adopt(arrays, arrays.values.device, arrays.values.dtype)
@@ -55,6 +63,7 @@ class PreparedMatrix(torch.nn.Module):
         with setting_up():
             self.values.copy_(values)
             _packing.repack_values(self._arrays(), _packing.Plan(*self._plan), self._packed())
+        self._origin = origin_of(values)
 
     def refresh(self) -> None:
         """Checks and packs the matrix again. A write straight into its buffers needs this."""
@@ -64,7 +73,8 @@ class PreparedMatrix(torch.nn.Module):
 
     def to_sparse_csr(self) -> Tensor:
         """A CSR tensor that shares this matrix's arrays."""
-        return torch.sparse_csr_tensor(*self._arrays(), self.shape, check_invariants=False)
+        arrays = self.crow, self.col, tied(self.values, self._origin)
+        return torch.sparse_csr_tensor(*arrays, self.shape, check_invariants=False)
 
     def extra_repr(self) -> str:
         return f"shape={self.shape}, entries={len(self.values)}"
@@ -79,7 +89,8 @@ class PreparedMatrix(torch.nn.Module):
         # Straight from the dictionary: a dozen lookups through Module would take a third of a call.
         buffers: dict[str, Any] = self._buffers
         packed = [buffers[name] for name in _READ_BY_KERNELS]
-        return buffers["crow"], buffers["col"], buffers["values"], packed, self._plan
+        values = buffers["values"] if self._origin is None else tied(self.values, self._origin)
+        return buffers["crow"], buffers["col"], values, packed, self._plan
 
     def _multiply(
         self,
@@ -182,7 +193,7 @@ class PreparedMatrix(torch.nn.Module):
 
 _PACKED = tuple(f"_{name}" for name in _packing.Packed._fields)
 _READ_BY_KERNELS = _PACKED[:-1]
-_OWN = ("shape", "_options", "_plan", *CsrArrays._fields, *_PACKED)
+_OWN = ("shape", "_options", "_origin", "_plan", *CsrArrays._fields, *_PACKED)
 
 
 def prepare(
@@ -199,4 +210,5 @@ def prepare(
     if n is not None and (not isinstance(n, int) or n < 1):
         raise ValueError(f"{caller}: expected n to be a positive width or None, but got {n!r}")
     arrays = checked_csr(caller, "a", a)
-    return PreparedMatrix(arrays, a.shape[1], _packing.Options(assume_finite, allow_dense, n))
+    options = _packing.Options(assume_finite, allow_dense, n)
+    return PreparedMatrix(arrays, a.shape[1], options, origin_of(a))

@@ -34,7 +34,7 @@ def checked_csr(caller: str, name: str, a: Tensor) -> CsrArrays:
         )
     with torch.no_grad():
         a = a if is_sparse(a) else a.to_sparse_csr()
-        arrays = csr_arrays(caller, a)
+        arrays = csr_arrays(caller, a, coalesced=True)
         if a.layout == torch.sparse_csr:
             validate_indices(caller, a)
     return arrays

@@ -51,9 +51,8 @@ def _convert(
         return [], f"left: with {density:.1%} kept, the dense product is as fast"
     if not allow_dense:
         first = SparseLinear.from_dense(tied[0], allow_dense=False)
-    rest = [
-        SparseLinear(first.matrix, current(each, "bias")).train(each.training) for each in tied[1:]
-    ]
+    with torch.no_grad():
+        rest = [SparseLinear(first.matrix, current(e, "bias")).train(e.training) for e in tied[1:]]
     sizes = ", ".join(map(str, gaining))
     return [first, *rest], f"converted: {density:.1%} kept, expected to gain at batch {sizes}"
 

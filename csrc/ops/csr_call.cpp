@@ -9,8 +9,9 @@ namespace {
 constexpr const char* kPointers = "a's row pointers";
 constexpr std::array<std::string_view, 4> kReduceNames{"sum", "mean", "amax", "amin"};
 
-// torch.sparse.mm also takes "max" and "min".
+// torch.sparse.mm also takes these three.
 Reduce parse_reduce(const char* op, std::string_view name) {
+  if (name == "add") return Reduce::kSum;
   if (name == "max") return Reduce::kMax;
   if (name == "min") return Reduce::kMin;
   return parse_name<Reduce>(op, "reduce", name, kReduceNames);

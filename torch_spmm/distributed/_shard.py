@@ -4,17 +4,19 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from .._layouts import CsrArrays, check_tensor, csr_arrays, is_sparse
-from .._load import DTYPES
+from .._origin import origin_of
+from .._packing import DTYPES
+from ._agreement import Agreement
 from ._sharded import ShardedMatrix, even_bounds
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
 
 _CALLER = "torch_spmm.distributed.shard_rows"
+_HASHED_AT_ONCE = 1 << 20
 
 
 def _checked_arrays(a: Tensor) -> CsrArrays:
@@ -40,16 +42,24 @@ def _balanced_bounds(crow: Tensor, ranks: int) -> list[int]:
     return [0, *(after - is_nearer.long()).tolist(), rows]
 
 
-def _checksum(array: Tensor) -> int:
-    bits = array.contiguous().view(torch.int16) if len(array) else array.short()
-    return sum(int(part.sum()) for part in bits.split(1 << 24))
+def _scrambled(keys: Tensor) -> Tensor:
+    """Each bit of a key changes about half of those of its result. Products wrap around."""
+    for factor in (0x2F1B_96D3_A4C7_E58B, 0x6C8E_35A9_D147_B2F5, 0x53D9_7A21_8E6B_C4A7):
+        keys = keys * factor
+        keys = keys ^ (keys >> 32 & 0xFFFF_FFFF)
+    return keys
 
 
-def _from_every_rank(numbers: list[int], mesh: "DeviceMesh") -> list[list[int]]:
-    own = torch.tensor(numbers, device=mesh.device_type)
-    gathered = [torch.empty_like(own) for _ in range(mesh.size())]
-    dist.all_gather(gathered, own, mesh.get_group())
-    return [each.tolist() for each in gathered]
+def _fingerprint(a: CsrArrays) -> int:
+    """A sum of a hash of each entry's place and value, so the order within a row is free."""
+    crow, total = a.crow.long().contiguous(), 0
+    bits = {2: torch.int16, 4: torch.int32, 8: torch.int64}[a.values.element_size()]
+    for first in range(0, len(a.col), _HASHED_AT_ONCE):
+        col, values = (each[first : first + _HASHED_AT_ONCE] for each in (a.col, a.values))
+        entries = torch.arange(first, first + len(col), device=col.device)
+        places = _scrambled(_scrambled(torch.searchsorted(crow, entries, right=True)) + col)
+        total += int(_scrambled(places + values.view(bits)).sum())
+    return total % (1 << 63)
 
 
 def shard_rows(a: Tensor, mesh: "DeviceMesh", *, local: bool = False) -> ShardedMatrix:
@@ -65,17 +75,13 @@ def shard_rows(a: Tensor, mesh: "DeviceMesh", *, local: bool = False) -> Sharded
             f"of a larger one, but got {mesh!r}"
         )
     ranks, rank = mesh.size(), mesh.get_local_rank()
-    try:
-        crow, col, values = _checked_arrays(a)
-    except (RuntimeError, TypeError):
-        _from_every_rank([-1] * 5, mesh)
-        raise
-    about = _from_every_rank([local, DTYPES.index(a.dtype), *a.shape[::-1], len(col)], mesh)
+    agreement = Agreement(mesh, _CALLER)
+    with agreement.raising_everywhere():
+        arrays = crow, col, values = _checked_arrays(a)
+    own = [local, DTYPES.index(a.dtype), *a.shape[::-1], len(col), _fingerprint(arrays)]
+    about = agreement.from_every_rank(own, "matrix")
     for other, its in enumerate(about):
-        if its[0] < 0:
-            raise RuntimeError(f"{_CALLER}: the matrix of rank {other} is invalid")
-    for other, its in enumerate(about):
-        if its[:3] != about[0][:3] or (not local and its != about[0]):
+        if its[: 3 if local else 5] != about[0][: 3 if local else 5]:
             found = [
                 f"{DTYPES[x[1]]} {x[3]} x {x[2]} with {x[4]} entries, local={bool(x[0])}"
                 for x in (about[0], its)
@@ -84,16 +90,20 @@ def shard_rows(a: Tensor, mesh: "DeviceMesh", *, local: bool = False) -> Sharded
                 f"{_CALLER}: expected one matrix, or with local=True rows of one, "
                 f"but rank 0 has {found[0]}, and rank {other} has {found[1]}"
             )
+        if not local and its != about[0]:
+            raise RuntimeError(
+                f"{_CALLER}: expected one matrix, but the entries differ on ranks 0 and {other}. "
+                f"Pass the same on every rank, or each rank's own rows with local=True"
+            )
 
     if local:
         bounds = [0, *accumulate(its[3] for its in about)]
     else:
         bounds = _balanced_bounds(crow, ranks)
-        marks = [*bounds, *map(_checksum, (crow.int(), col.int(), values))]
-        if any(its != marks for its in _from_every_rank(marks, mesh)):
-            raise RuntimeError(f"{_CALLER}: expected one matrix, but the ranks' entries differ")
         crow = crow[bounds[rank] : bounds[rank + 1] + 1]
         entries = slice(int(crow[0]), int(crow[-1]))
         crow, col, values = crow - crow[0], col[entries], values[entries]
-    own = CsrArrays(*(each.to(mesh.device_type, copy=True) for each in (crow, col, values)))
-    return ShardedMatrix(own, a.shape[1], bounds, mesh)
+    crow, col, values = (each.to(mesh.device_type, copy=True) for each in (crow, col, values))
+    identity = hash(tuple(map(tuple, about)))  # hashes of integers are the same in every process
+    shard = CsrArrays(crow, col, values)
+    return ShardedMatrix(shard, a.shape[1], bounds, mesh, identity, origin_of(a))

@@ -1,27 +1,24 @@
 """What the layers with dense weights and sparse inputs share."""
 
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from .. import _additions, _checkpoint
 from .._layouts import check_tensor
+from .._origin import origin_of
 from .._packing import DTYPES
 from .._setup import setting_up
 from ._layer import checked_activation, checked_bias, parameters_of
+from ._paths import HasPaths
 from ._plain import FORMAT, PlainLayer
 
 _Layer = TypeVar("_Layer", bound="DenseWeightLayer")
 
 
-class DenseWeightLayer(PlainLayer):
-    """A linear layer that can take one of several paths; the first is the default."""
-
-    paths: ClassVar[tuple[str, ...]]
+class DenseWeightLayer(PlainLayer, HasPaths):
     _weights = ("weight", "bias")
-    weight: Tensor
-    bias: Tensor | None
 
     def __init__(
         self, weight: Tensor, bias: Tensor | None = None, *, activation: str | None = None
@@ -36,7 +33,7 @@ class DenseWeightLayer(PlainLayer):
             )
         self.out_features, self.in_features = weight.shape
         self.activation = checked_activation(name, activation)
-        self._path = self.paths[0]
+        self._path, self._origin = self.paths[0], origin_of(weight, bias)
         with setting_up():
             self.register_buffer("weight", self._arranged("weight", weight.detach()))
         self.register_buffer("bias", checked_bias(name, bias, weight, self.out_features))
@@ -50,19 +47,6 @@ class DenseWeightLayer(PlainLayer):
         layer = cls(*parameters_of(cls.__name__, linear), activation=activation)
         return layer.train(linear.training)
 
-    @property
-    def path(self) -> str:
-        """One of ``paths``. :func:`torch_spmm.calibrate` sets it, and so can you."""
-        return self._path
-
-    @path.setter
-    def path(self, name: str) -> None:
-        if name not in self.paths:
-            raise ValueError(
-                f"{type(self).__name__}: expected path in {self.paths}, but got {name!r}"
-            )
-        self._path = name
-
     def extra_repr(self) -> str:
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, "
@@ -71,7 +55,8 @@ class DenseWeightLayer(PlainLayer):
 
     def __getstate__(self) -> dict[str, object]:
         options = {"activation": self.activation, "path": self.path, "training": self.training}
-        own = ("in_features", "out_features", "activation", "_path", *self._weights, *self._derived)
+        own = ["in_features", "out_features", "activation", "_path", "_origin"]
+        own += [*self._weights, *self._derived]
         weights = {"format": FORMAT, "weight": self.weight, "bias": self.bias}
         return {**weights, **options, "additions": _additions.of(self, own)}
 

@@ -7,24 +7,37 @@ from torch import Tensor
 
 from .._construct import from_edge_index, from_scipy
 from .._layouts import compress, entry_rows
+from .._origin import origin_of
 from .._packing import Options
 from .._prepared import PreparedMatrix
 from .._setup import checked_csr
 from ._layer import MatrixLayer
 
-_REDUCTIONS = ("sum", "mean", "max", "min", "amax", "amin")
+_REDUCTIONS = ("sum", "add", "mean", "max", "min", "amax", "amin")
 
 
-def _gcn_normalized(row: Tensor, col: Tensor, values: Tensor, nodes: int) -> tuple[Tensor, ...]:
-    """D^-1/2 (A + I) D^-1/2, where a node that has a self loop keeps just its last."""
+def _with_loops(
+    row: Tensor, col: Tensor, values: Tensor, nodes: int, *, adds_to_loops: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One self loop for each node, by GCNConv's two rules.
+
+    To a sparse tensor it adds the identity. Among edges it keeps a node's last loop, if it has one.
+    """
     is_loop = row == col
     every = torch.arange(nodes, device=row.device)
-    weights = torch.cat([values.double(), values.new_ones(1, dtype=torch.float64)])
-    last_loop = torch.full_like(every, -1).scatter_reduce(
-        0, row[is_loop], is_loop.nonzero()[:, 0], "amax"
-    )
+    loops = values.new_ones(nodes)
+    if adds_to_loops:
+        loops.index_put_((row[is_loop],), values[is_loop], accumulate=True)
+    else:
+        places = is_loop.nonzero()[:, 0]
+        last = torch.full_like(every, -1).scatter_reduce(0, row[is_loop], places, "amax")
+        loops[last >= 0] = values[last[last >= 0]]
     row, col = torch.cat([row[~is_loop], every]), torch.cat([col[~is_loop], every])
-    weights = torch.cat([weights[:-1][~is_loop], weights[last_loop]])
+    return row, col, torch.cat([values[~is_loop], loops])
+
+
+def _scaled_by_degree(row: Tensor, col: Tensor, weights: Tensor, nodes: int) -> Tensor:
+    """The values of D^-1/2 A D^-1/2."""
     degree = weights.new_zeros(nodes).index_put_((row,), weights, accumulate=True)
     if (degree < 0).any():
         raise RuntimeError(
@@ -32,16 +45,16 @@ def _gcn_normalized(row: Tensor, col: Tensor, values: Tensor, nodes: int) -> tup
             f"but node {int(degree.argmin())} has {float(degree.min())}"
         )
     scale = degree.rsqrt().masked_fill(degree == 0, 0)
-    return row, col, (scale[row] * weights * scale[col]).to(values.dtype)
+    return scale[row] * weights * scale[col]
 
 
 class GraphAggregate(MatrixLayer):
     """``activation(reduce(adjacency, x) + bias)`` for ``x`` of shape ``[..., sources, features]``.
 
     Row i of ``adjacency``, in any layout, holds the weights of the edges into node i. ``reduce``
-    is "sum", "mean", "max" or "min"; a node with no edges gets 0. ``normalize="gcn"`` adds the
-    missing self loops and scales symmetrically by degree, once. ``bias`` has an element for each
-    feature, and ``activation`` is None, "relu" or "gelu".
+    is "sum", "mean", "max" or "min"; a node with no edges gets 0. ``normalize="gcn"`` does once
+    what ``GCNConv`` does to a sparse tensor: it adds the identity, and scales symmetrically by
+    degree. ``bias`` has an element for each feature, and ``activation`` is None, "relu" or "gelu".
     """
 
     __module__ = "torch_spmm.nn"  # pickles name the public path
@@ -54,6 +67,7 @@ class GraphAggregate(MatrixLayer):
         normalize: str | None = None,
         bias: Tensor | None = None,
         activation: str | None = None,
+        _is_edge_list: bool = False,
     ) -> None:
         if reduce not in _REDUCTIONS:
             raise ValueError(
@@ -76,14 +90,15 @@ class GraphAggregate(MatrixLayer):
                 f"but got {rows} x {columns}"
             )
         if normalize:
-            row, col, values = _gcn_normalized(row, col, values, rows)
+            row, col, wide = _with_loops(
+                row, col, values.double(), rows, adds_to_loops=not _is_edge_list
+            )
+            values = _scaled_by_degree(row, col, wide, rows).to(values.dtype)
         order = col.argsort(stable=True)
         arrays = compress(row[order], col[order], values[order], rows)
-        super().__init__(
-            PreparedMatrix(arrays, columns, Options(may_pad=False, allow_dense=False)),
-            bias,
-            activation,
-        )
+        options = Options(may_pad=False, allow_dense=False)
+        matrix = PreparedMatrix(arrays, columns, options, origin_of(adjacency))
+        super().__init__(matrix, bias, activation)
         self.reduce = reduce
 
     @classmethod
@@ -94,8 +109,17 @@ class GraphAggregate(MatrixLayer):
         edge_weight: Tensor | None = None,
         **options: Any,  # noqa: ANN401
     ) -> "GraphAggregate":
-        """From edges as :func:`torch_spmm.from_edge_index` takes them; options as for the class."""
-        return cls(from_edge_index(edge_index, num_nodes, edge_weight), **options)
+        """From edges as :func:`torch_spmm.from_edge_index` takes them; options as for the class.
+
+        As in ``GCNConv`` on an ``edge_index``, normalisation adds only the missing self loops.
+        """
+        if "renumber" in options:
+            raise TypeError(
+                "GraphAggregate.from_edge_index cannot return ids. Renumber first: "
+                "ids, edge_index = edge_index.unique(return_inverse=True)"
+            )
+        adjacency = from_edge_index(edge_index, num_nodes, edge_weight)
+        return cls(adjacency, **options, _is_edge_list=True)
 
     @classmethod
     def from_scipy(cls, matrix: object, **options: Any) -> "GraphAggregate":  # noqa: ANN401
@@ -108,7 +132,8 @@ class GraphAggregate(MatrixLayer):
                 f"GraphAggregate: expected x to have the bias's {len(self.bias)} features, "
                 f"but got shape {tuple(x.shape)}"
             )
-        return self.matrix._multiply(x, self.bias, reduce=self.reduce, activation=self.activation)
+        bias = self._tied_bias()
+        return self.matrix._multiply(x, bias, reduce=self.reduce, activation=self.activation)
 
     def extra_repr(self) -> str:
         return f"reduce={self.reduce}, bias={self.bias is not None}, activation={self.activation}"

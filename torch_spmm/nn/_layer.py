@@ -11,6 +11,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 from .. import _checkpoint
 from .._layouts import check_tensor
+from .._origin import Origin, origin_of, tied
 from .._prepared import PreparedMatrix
 from .._setup import setting_up
 
@@ -34,20 +35,27 @@ def current(linear: torch.nn.Module, name: str) -> Tensor | None:
     return value
 
 
+class OwnHook:
+    """A hook of ours, which does not mind how a layer is called."""
+
+
 def has_hooks(module: torch.nn.Module) -> bool:
-    """Forward hooks other than pruning's, which a replacement would lose."""
+    """Forward hooks other than pruning's and ours."""
+    if not module._forward_pre_hooks:
+        return bool(module._forward_hooks)
     hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
-    return not all(isinstance(hook, prune.BasePruningMethod) for hook in hooks)
+    return not all(isinstance(hook, prune.BasePruningMethod | OwnHook) for hook in hooks)
 
 
 def parameters_of(name: str, linear: torch.nn.Linear) -> tuple[Tensor, Tensor | None]:
+    """Detached: a layer that is made from another is independent of it, as a deep copy is."""
     if not isinstance(linear, torch.nn.Linear):
         raise TypeError(
             f"{name}.from_dense: expected an nn.Linear, but got {type(linear).__name__}"
         )
-    weight = current(linear, "weight")
+    weight, bias = current(linear, "weight"), current(linear, "bias")
     assert weight is not None
-    return weight, current(linear, "bias")
+    return weight.detach(), None if bias is None else bias.detach()
 
 
 def checked_activation(name: str, activation: str | None) -> str | None:
@@ -73,6 +81,7 @@ def checked_bias(name: str, bias: Tensor | None, like: Tensor, size: int | None)
 
 class MatrixLayer(torch.nn.Module):
     bias: Tensor | None
+    _origin: Origin | None = None  # of the bias
 
     def __init__(
         self,
@@ -86,6 +95,11 @@ class MatrixLayer(torch.nn.Module):
         self.matrix = matrix
         self.activation = checked_activation(name, activation)
         self.register_buffer("bias", checked_bias(name, bias, matrix.values, bias_size))
+        self._origin = origin_of(bias)
+
+    def _tied_bias(self) -> Tensor | None:
+        bias = self.bias
+        return bias if self._origin is None or bias is None else tied(bias, self._origin)
 
     def refresh(self) -> None:
         """Packs the matrix again. A write straight into its buffers needs this."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .._layouts import canonical
+from .._origin import origin_of
 from .._packing import Options
 from .._packing.dense import to_dense
 from .._prepared import PreparedMatrix
@@ -32,8 +33,10 @@ class SparseLinear(MatrixLayer):
         allow_dense: bool = True,
     ) -> None:
         if not isinstance(weight, PreparedMatrix):
-            arrays = canonical(checked_csr("SparseLinear", "weight", weight), weight.shape[1])
-            weight = PreparedMatrix(arrays, weight.shape[1], Options(True, allow_dense))
+            with torch.no_grad():
+                arrays = canonical(checked_csr("SparseLinear", "weight", weight), weight.shape[1])
+            options = Options(True, allow_dense)
+            weight = PreparedMatrix(arrays, weight.shape[1], options, origin_of(weight))
         super().__init__(weight, bias, activation, weight.shape[0])
         self.out_features, self.in_features = weight.shape
 
@@ -52,7 +55,8 @@ class SparseLinear(MatrixLayer):
         return to_dense(self.matrix._arrays(), self.in_features)
 
     def forward(self, input: Tensor) -> Tensor:
-        return self.matrix._multiply(input, self.bias, activation=self.activation, linear=True)
+        bias = self._tied_bias()
+        return self.matrix._multiply(input, bias, activation=self.activation, linear=True)
 
     def extra_repr(self) -> str:
         return (

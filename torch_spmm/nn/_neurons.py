@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .. import _additions, _checkpoint
 from .._layouts import CsrArrays, check_tensor, is_sparse
+from .._origin import origin_of, tied
 from .._packing import Options
 from .._prepared import PreparedMatrix
 from .._setup import checked_csr, setting_up
@@ -38,7 +39,7 @@ class _Neurons(PlainLayer):
         if unknown := sorted(rule.keys() - set(_OPTIONS)):
             raise TypeError(f"{name}: expected options among {_OPTIONS}, but got {unknown}")
         torch.ops.spmm.lif(torch.empty(0, device="cpu"), 1.0, 1.0, **rule)  # checks the options
-        self._rule = rule
+        self._rule, self._origin = rule, origin_of(like, *values.values())
         tensors = [each for each in (like, *values.values()) if isinstance(each, Tensor)]
         device = tensors[0].device if tensors else None
         dtype = torch.promote_types(tensors[0].dtype, torch.float32) if tensors else None
@@ -75,7 +76,7 @@ class _Neurons(PlainLayer):
 
     def __getstate__(self) -> dict[str, object]:
         arguments = {**self._own(), **self._rule}
-        additions = _additions.of(self, ("_rule", "matrix", *self._weights))
+        additions = _additions.of(self, ("_rule", "_origin", "matrix", *self._weights))
         return {
             "format": FORMAT,
             "arguments": arguments,
@@ -116,7 +117,7 @@ class LIF(_Neurons):
         self, x: Tensor, state: Sequence[Tensor] | None = None
     ) -> tuple[Tensor, list[Tensor]]:
         result: tuple[Tensor, list[Tensor]] = torch.ops.spmm.lif.default(
-            x, self.beta, self.threshold, state, bias=self.bias, **self._rule
+            x, tied(self.beta, self._origin), self.threshold, state, bias=self.bias, **self._rule
         )
         return result
 
@@ -171,8 +172,9 @@ class RecurrentLIF(_Neurons):
         op, weight = torch.ops.spmm.recurrent_lif.default, [self.weight]
         if self.matrix is not None:
             op, weight = torch.ops.spmm.recurrent_lif_arrays.default, [*self.matrix._arrays()]
+        beta = tied(self.beta, self._origin)
         result: tuple[Tensor, list[Tensor]] = op(
-            x, *weight, self.beta, self.threshold, state, bias=self.bias, **self._rule
+            x, *weight, beta, self.threshold, state, bias=self.bias, **self._rule
         )
         return result
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._origin import tied
 from .._setup import setting_up
 from ._dense_weight import DenseWeightLayer
 
@@ -34,16 +35,17 @@ class SpikeLinear(DenseWeightLayer):
         self.register_buffer("_terms", terms, persistent=False)
 
     def forward(self, input: Tensor) -> Tensor:
+        weight = tied(self.weight.t(), self._origin)
         if input.layout != torch.strided:
-            return self._of_events(input)
+            return self._of_events(input, weight)
         options = self.activation or "none", None if self._path == "auto" else self._path
         result: Tensor = torch.ops.spmm._spike_mm.default(
-            input, self.weight.t(), self.bias, self._terms, _TERMS_LAYOUT, *options
+            input, weight, self.bias, self._terms, _TERMS_LAYOUT, *options
         )
         return result
 
-    def _of_events(self, input: Tensor) -> Tensor:
-        result: Tensor = torch.ops.spmm.spike_mm(input, self.weight.t())
+    def _of_events(self, input: Tensor, weight: Tensor) -> Tensor:
+        result: Tensor = torch.ops.spmm.spike_mm(input, weight)
         if self.bias is not None:
             result = result.add_(self.bias)
         return getattr(torch.nn.functional, self.activation)(result) if self.activation else result

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from .._origin import tied
 from ._dense_weight import DenseWeightLayer
 
 
@@ -20,6 +21,6 @@ class TileSparseLinear(DenseWeightLayer):
 
     def forward(self, input: Tensor) -> Tensor:
         result: Tensor = torch.ops.spmm._tile_linear.default(
-            input, self.weight, self.bias, self.activation or "none", self._path
+            input, tied(self.weight, self._origin), self.bias, self.activation or "none", self._path
         )
         return result

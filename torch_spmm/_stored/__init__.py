@@ -1,0 +1,1 @@
+"""What files hold now, and the migrations from each released format."""
