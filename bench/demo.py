@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from torch_spmm._cli import compare
+from torch_spmm._cli import compare, reading
 
 from . import matrices
 
@@ -14,13 +14,18 @@ from . import matrices
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.demo", description=__doc__)
     parser.add_argument("file", nargs="?", default="rmat16", help="any that torch_spmm.load reads")
-    source = parser.parse_args(arguments).file
+    reading.add_options(parser)
+    options = parser.parse_args(arguments)
+    source = options.file
     device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        pattern = matrices.get(source, device)
-        a = pattern.with_values(torch.ones(pattern.nnz, device=device))
+        if Path(source).exists():
+            a = reading.pattern(Path(source), options).to(device)
+        else:
+            pattern = matrices.get(source, device)
+            a = pattern.with_values(torch.ones(pattern.nnz, device=device))
         compare.show(Path(source).name, a, 64, torch.float32)
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         parser.error(str(error))
 
 

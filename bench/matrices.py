@@ -7,9 +7,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-import torch_spmm
+from torch_spmm._load.detect import read
+from torch_spmm._load.options import Options
 
-SUFFIXES = (".npz", ".mtx", ".mtx.gz", ".smtx")
+SUFFIXES = (".npz", ".mtx", ".mtx.gz", ".smtx", ".tar.gz")
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def files_in(folder: Path) -> list[Path]:
 
 def from_file(path: Path, device: str) -> Pattern:
     try:
-        a = torch_spmm.load(path, dtype=torch.float64, device=device)
+        a = read(str(path), torch.float64, Options(only_pattern=True))[0].to(device)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror}") from None
     return Pattern(a.crow_indices(), a.col_indices(), a.shape[1])

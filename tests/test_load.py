@@ -7,6 +7,9 @@ import lzma
 import os
 import pickle
 import re
+import subprocess
+import sys
+import tarfile
 import zipfile
 
 import numpy as np
@@ -59,22 +62,167 @@ SAVED_AS = {
     "tabs": lambda t: t.replace(" ", "\t").encode(),
     "upper case": lambda t: t.upper().encode(),
     "utf-8 mark": lambda t: t.encode("utf-8-sig"),
-    "utf-16": lambda t: t.replace("\n", "\r\n").encode("utf-16"),
-    "utf-32": lambda t: t.encode("utf-32"),
     "latin-1 comment": lambda t: (t + "% caf\xe9\n").encode("latin-1"),
-    "gzip": lambda t: gzip.compress(t.encode("utf-8-sig")),
-    "bzip2": lambda t: bz2.compress(t.encode()),
-    "xz": lambda t: lzma.compress(t.encode()),
+    ".gz": lambda t: gzip.compress(t.encode("utf-8-sig")),
+    ".bz2": lambda t: bz2.compress(t.encode()),
+    ".XZ": lambda t: lzma.compress(t.encode()),
 }
 
 
 @pytest.mark.parametrize("block", [8, 12, 1 << 20])
-@pytest.mark.parametrize("save", SAVED_AS.values(), ids=SAVED_AS)
-def test_however_it_is_saved(loaded, monkeypatch, save, block):
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_however_it_is_saved(loaded, monkeypatch, way, block):
     monkeypatch.setattr(text, "_BLOCK_BYTES", block)
-    assert_equal(loaded("a.txt", save(MTX)).to_dense(), MATRIX)
-    assert_equal(loaded("a.txt", save(EDGES)).to_dense(), MATRIX)
-    assert_equal(loaded("a.SMTX", save(SMTX)).to_dense(), np.array(MATRIX) != 0)
+    save, ending = SAVED_AS[way], way if way.startswith(".") else ""
+    assert_equal(loaded(f"a.txt{ending}", save(MTX)).to_dense(), MATRIX)
+    assert_equal(loaded(f"a.txt{ending}", save(EDGES)).to_dense(), MATRIX)
+    assert_equal(loaded(f"a.SMTX{ending}", save(SMTX)).to_dense(), np.array(MATRIX) != 0)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "utf-16-le"])
+@pytest.mark.parametrize("contents", [MTX, EDGES])
+def test_another_encoding_is_asked_for(loaded, contents, encoding):
+    saved = contents.replace("\n", "\r\n").encode(encoding)
+    with pytest.raises(ValueError, match=f"pass encoding='{encoding}'"):
+        loaded("a.txt", saved)
+    assert_equal(loaded("a.txt", saved, encoding=encoding).to_dense(), MATRIX)
+
+
+def tar(members, mode="w:gz"):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode=mode) as archive:
+        for name, contents in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(contents)
+            archive.addfile(member, io.BytesIO(contents.encode()))
+    return file.getvalue()
+
+
+def zipped(*names):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name in names:
+            archive.writestr(name, EDGES)
+    return file.getvalue()
+
+
+RIGHT_SIDE = "%%MatrixMarket matrix array real general\n3 1\n1\n2\n3\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "members"),
+    [
+        ("m.tar.gz", "w:gz", {"m/m.mtx": MTX}),
+        ("m (1).tgz", "w:gz", {"m/m_b.mtx": RIGHT_SIDE, "m/m.mtx": MTX, "m/m_x.mtx": RIGHT_SIDE}),
+        ("m.tar", "w", {"./README": "text", "./._g.mtx": "\0", "./g.mtx": MTX}),
+        ("m.tar.xz", "w:xz", {"edges.txt": EDGES}),
+        ("k.tar.bz2", "w:bz2", {"k/meta.k": "name: k", "k/out.k": "% asym signed\n" + EDGES}),
+    ],
+)
+def test_tar_archives(loaded, name, mode, members):
+    assert_equal(loaded(name, tar(members, mode)).to_dense(), MATRIX)
+
+
+def written(write, *arguments, **options):
+    file = io.BytesIO()
+    write(file, *arguments, **options)
+    return file.getvalue()
+
+
+def harwell_boeing():
+    file = io.StringIO()
+    scipy.io.hb_write(file, scipy.sparse.csc_array(np.array(MATRIX)))
+    return file.getvalue()
+
+
+FOREIGN = [
+    ("a.mat", written(scipy.io.savemat, {"a": MATRIX}), "a MATLAB .mat file"),
+    ("a.mat", written(scipy.io.savemat, {"a": MATRIX}, format="4"), "a MATLAB .mat file"),
+    ("a.txt", harwell_boeing(), "a Harwell-Boeing"),
+    ("a.tar.gz", tar({"a/a.rb": harwell_boeing()}), "a Harwell-Boeing"),
+    ("a.zip", zipped("a.csv"), "a zip archive; unpack"),
+    ("a.xlsx", zipped("[Content_Types].xml", "xl/workbook.xml"), "an Excel .xlsx workbook"),
+    ("a.pt", written(lambda file: torch.save(torch.eye(2), file)), "a PyTorch checkpoint"),
+    ("a.npy", written(np.save, MATRIX), "a NumPy .npy array"),
+    ("a.pkl", pickle.dumps(MATRIX), "a pickle"),
+    ("a.net", "*Vertices 3\n*Edges\n1 2\n", "a Pajek network"),
+    ("a.gr", "c roads\np sp 3 1\na 1 2 5\n", "a DIMACS graph"),
+    ("a.txt", gzip.compress(MTX.encode()), "compressed with gzip; .* end that in .gz"),
+    ("a.gz", tar({"m/m.mtx": MTX}), "a tar archive"),
+]
+
+
+@pytest.mark.parametrize(("name", "contents", "what"), FOREIGN, ids=[each[2] for each in FOREIGN])
+def test_other_formats_are_named(loaded, name, contents, what):
+    with pytest.raises(ValueError, match=f"{name}: it is {what}"):
+        loaded(name, contents)
+
+
+@pytest.mark.parametrize("option", [{"weight": False}, {"num_nodes": 0}, {"renumber": True}])
+@pytest.mark.parametrize("name", ["a.mtx", "a.smtx", "a.npz"])
+def test_only_edge_lists_take_their_options(loaded, name, option):
+    contents = {"a.mtx": MTX, "a.smtx": SMTX, "a.npz": npz()}[name]
+    with pytest.raises(ValueError, match=f"only an edge list takes {next(iter(option))}="):
+        loaded(name, contents, **option)
+
+
+def at_one_place(values):
+    """A file of each format that has values, with all of them at (0, 0)."""
+    count, zeros = len(values), [0] * len(values)
+    return [
+        ("a.mtx", f"{BANNER}1 1 {count}\n" + "".join(f"1 1 {each}\n" for each in values)),
+        ("a.csv", "source,target,weight\n" + "".join(f"0,0,{each}\n" for each in values)),
+        ("a.npz", npz(shape=[1, 1], indptr=[0, count], indices=zeros, data=values)),
+        ("a.npz", npz(format=b"csc", shape=[1, 1], indptr=[0, count], indices=zeros, data=values)),
+        ("a.npz", npz(format=b"coo", shape=[1, 1], row=zeros, col=zeros, data=values)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "size"),
+    [
+        ([3e38, 3e38], torch.float32, "large"),
+        (np.float32([3e38, 3e38]), torch.float32, "large"),
+        ([-4e4, -4e4], torch.float16, "large"),
+        ([1e308, 1e308], torch.float64, "large"),
+        ([1e-60], torch.float32, "small"),
+        ([-1e-9], torch.float16, "small"),
+        ([1e-42], torch.bfloat16, "small"),
+        ([1.00000001e-38, -1e-38], torch.float32, "small"),
+    ],
+)
+def test_values_that_the_dtype_cannot_hold(loaded, values, dtype, size):
+    for name, contents in at_one_place(values):
+        with pytest.raises(ValueError, match=f"too {size} for"):
+            loaded(name, contents, dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    "values", [[3e38, 3e38, -3e38], [1e-60, 1.0], [2.0, -2.0], [np.inf, 1.0], [2.0**24, *[1.0] * 8]]
+)
+def test_it_is_the_sum_that_must_fit(loaded, values):
+    for name, contents in at_one_place(values):
+        assert loaded(name, contents).values().tolist() == [np.float32(sum(values))]
+
+
+def test_true_twice_is_one(loaded):
+    assert loaded(*at_one_place([True, True])[-1]).values().tolist() == [1]
+
+
+@pytest.mark.whole_process
+def test_without_scipys_matrix_classes(tmp_path):
+    files = {"a.mtx": MTX, "b.mtx": RIGHT_SIDE, "c.mtx": BANNER + "1 1 0", "d.txt": EDGES}
+    for name, contents in (files | {"e.smtx": SMTX}).items():
+        (tmp_path / name).write_text(contents)
+    program = """
+import sys, scipy.io, scipy.io._fast_matrix_market as reader, scipy.sparse
+del scipy.sparse.coo_matrix, scipy.sparse.csr_matrix
+reader.coo_matrix = None
+import torch_spmm
+print([torch_spmm.load(path)._nnz() for path in sys.argv[1:]])
+"""
+    command = [sys.executable, "-c", program, *sorted(tmp_path.iterdir())]
+    assert subprocess.check_output(command, text=True) == "[3, 3, 0, 3, 3]\n"
 
 
 @pytest.mark.parametrize("block", [5, 6, 7, 1 << 20])
@@ -95,7 +243,7 @@ def test_every_form_that_scipy_writes(loaded, layout, field, symmetry):
     if symmetry != "general":
         dense = dense + dense.T if symmetry == "symmetric" else dense - dense.T
     file = io.BytesIO()
-    written = dense if layout == "array" else scipy.sparse.coo_matrix(dense)
+    written = dense if layout == "array" else scipy.sparse.coo_array(dense)
     kind = "integer" if (layout, field) == ("array", "pattern") else field
     scipy.io.mmwrite(file, written, field=kind, symmetry=symmetry)
     expected = scipy.sparse.csr_array(scipy.io.mmread(io.BytesIO(file.getvalue())))
@@ -125,7 +273,7 @@ def test_sloppy_banners(loaded, banner):
         ("12.", 12),
         ("-Infinity", -np.inf),
         ("NaN", np.nan),
-        ("1e-999", 0),
+        ("0e-999", 0),
         ("0" * 400 + "7", 7),
         ("0.1e309", 1e308),
         ("3 % a remark", 3),
@@ -136,55 +284,6 @@ def test_spellings_of_a_number(loaded, spelled, value):
         assert loaded("a.txt", contents, dtype=torch.float64).values().item() == pytest.approx(
             value, rel=1e-15, nan_ok=True
         )
-
-
-@pytest.mark.parametrize(
-    "contents",
-    [
-        "# FromNodeId\tToNodeId\n0\t1\t1.5\n2 0  0.25\n1\t2\t-2 // last\n",
-        "source,target,weight\n0,1,1.5\n2, 0, 0.25,\n,,\n1,2,-2\n",
-        'sep=;\n"from";"to";"cost"\n0;1;1,5\n2;0;0,25\n1;2;-2\n',
-        '"0","1","1.5"\n"2","0","0.25"\n"1","2","-2"\n',
-        "Weight|Target|Source\n1.5|1|0\n0.25|0|2\n-2|2|1\n",
-        ",a,b,score\n0,0,1,1.5\n1,2,0,0.25\n2,1,2,-2\n",
-        'Source,Target,Type,Label,Weight\n0,1,Directed,"a, b",1.5\n2,0,,,0.25\n1,2,x,y,-2\n',
-        "My graph\n\nnode_1 node_2 w\n0.0 1.0e+00 1.5\n2 0 0.125\n1 2 -2\n2 0 0.125\n",
-        "My graph\n" + EDGES,
-        "# Nodes: 3 Edges: 3\n# edges: to from\n" + EDGES,
-        "# weight,source,target\n1.5,0,1\n0.25,2,0\n-2,1,2\n",
-        "#,source,target,weight\n1,0,1,1.5\n2,2,0,0.25\n3,1,2,-2\n",
-        "Unnamed: 0,a,b,score\n0,0,1,1.5\n1,2,0,0.25\n2,1,2,-2\n",
-        ",,from,to,weight\n,,0,1,1.5\n,,2,0,0.25\n,,1,2,-2\n",
-        "weight\tsource\ttarget\tlabel\n1.5\t0\t1\t\n0.25\t2\t0\ta b\n-2\t1\t2\t\n",
-        "tail head weight\n" + EDGES,
-        "head tail weight\n" + EDGES,
-        "id1 id2 score\n" + EDGES,
-        "от до вес\n" + EDGES,
-        "% asym signed\n% 3 3 3\n0 1 1.5 99\n2 0 0.25 99\n1 2 -2 99\n",
-        "0 1 {'weight': 1.5}\n2 0 {'weight': np.float64(0.25)}\n1 2 {'weight': -2}\n",
-    ],
-)
-def test_edge_lists(loaded, contents):
-    assert_equal(loaded("a.csv", contents).to_dense(), MATRIX)
-
-
-@pytest.mark.parametrize(
-    "contents",
-    [
-        "0 2\n0 2\n1 0\n",
-        "u,v\n0,2\n0,2\n1,0",
-        "src,dst,timestamp\n0,2,9\n0,2,9\n1,0,9",
-        "# src dst time\n0 2 9\n0 2 9\n1 0 9",
-        "index,source,target\n0,0,2\n1,0,2\n2,1,0",
-        "0 2 {}\n0 2 {}\n1 0 {}\n",
-    ],
-)
-def test_edges_without_weights(loaded, contents):
-    assert_equal(loaded("a.edges", contents).to_dense(), [[0, 0, 2], [1, 0, 0], [0, 0, 0]])
-
-
-def test_a_header_shows_that_the_first_line_is_not_counts(loaded):
-    assert_equal(loaded("a.txt", "source target\n1 1\n0 1\n").to_dense(), [[0, 1], [0, 1]])
 
 
 @pytest.mark.parametrize("kind", [np.float64, np.float32, np.int8, bool])
@@ -249,32 +348,26 @@ DAMAGED = [
     ("a.mtx", BANNER.replace("general", "skew-symmetric") + "2 2 1\n2 2 5", "line 3: .* diagonal"),
     ("a.mtx", "%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n", "line 4: 3 entries are"),
     ("a.mtx.gz", gzip.compress(MTX.encode())[:-9], "line 1: it cannot be read"),
+    ("a.mtx", MTX.replace("1.5", "1e-999"), "line 4: the value '1e-999' is too small"),
+    ("a.mtx", MTX.replace("1.5", "1,500"), "line 4: expected a number"),
+    ("a.mtx.gz", MTX, "line 1: it cannot be read .* Not a gzipped file"),
+    ("a.tar.gz", tar({"m/m.mtx": MTX})[:-8] + bytes(8), "the archive is damaged: CRC"),
+    ("a.tar.gz", tar({"m/m.mtx": MTX, "n/n.mtx": MTX}), "expected one matrix in the archive"),
+    ("a.tar.gz", tar({"m/m.mtx": SYMMETRIC + "2 2 2\n2 1 5\n1 2 5\n"}), "line 4: .* lists one of"),
     ("a.csv", "", "line 1: expected a matrix"),
-    ("a.csv", "ann,bob\nbob,eve\n", "line .: expected edges between numbered nodes"),
-    ("a.csv", "0,1\n1,2,3\n", "line 2: expected 2 fields"),
-    ("a.csv", "0,1,3,25\n", "line 1: expected two nodes and perhaps a weight"),
-    ("a.csv", '0,1,"1,500"\n', "line 1: expected a number"),
-    ("a.csv", "0;1;2,5\n0;2;1.500\n", "line 2: line 1 has a decimal comma"),
-    ("a.csv", "0,x\n0,1\n", "line 1: expected a column index"),
-    ("a.csv", "x,y\nx,z\nx,w\n0,1\n", "line 1: "),
-    ("a.csv", "0,1\n1.23457E+06,2\n", "line 2: expected a row index"),
+    ("a.csv", "source,target\n", "line 1: expected some edges, but the file ends after 0"),
+    ("a.csv", "4,1\n5,2\n1,2,3\n", "line 3: expected 2 fields"),
+    ("a.csv", "4,1\n1.23457E+06,2\n", "line 2: expected a row index with all its digits"),
     ("a.csv", 'source,target,note\n0,1,"a\n5,6,b"\n', "line 2: a quote is not closed"),
-    ("a.csv", "0,1\n-1,2\n", "line 2: the row index '-1'"),
-    ("a.csv", f"0,1\n{10**15},2\n", "line 2: .* GiB to load"),
-    ("a.csv", "a,b,c,d\n0,1,2,3\n", "line 1: cannot tell which"),
-    *(("a.csv", f"{bad}\n1,2,3\n", "line 1: expected a header or an edge")
-      for bad in ("O,l,1.5", "'0','1','2'", "NA,NA,NA", "\0\0\0", "source,target,weight0,1,2")),
-    *(("a.csv", f"{names}\n0,1,2\n", "line 1: cannot tell which")
-      for names in ("id,a,b", "no,source,target", "to,frm,weight")),
-    ("a.csv", ",,1.5\n1,2,3\n", "line 1: expected a row index"),
-    ("a.csv", "#N/A,1\n1,2\n", "line 1: expected a row index, but got '#N/A'"),
-    ("a.csv", "0,1\n#REF!,2\n", "line 2: expected a row index, but got '#REF!'"),
-    ("a.txt", '"V1" "V2"\n"1" 0 1\n', "line 2: line 1 names 2 fields, but this has 3"),
-    ("a.txt", "source target weight\n0 1\n", "line 2: line 1 names 3 fields, but this has 2"),
-    ("a.txt", "3 2\n0 1\n1 2\n", "line 1: '3 2' may be an edge, or count"),
+    ("a.csv", "4,1\n-1,2\n", "line 2: the row index '-1'"),
+    ("a.csv", "4,1\n#REF!,2\n", "line 2: expected a row index, but got '#REF!'"),
+    ("a.csv", "source,target,weight\n0,1,\n", "line 2: expected 3 fields, but found 2"),
+    ("a.txt", "id source target weight note\n0 1 2 3 y\n5 7 3 4\n", "line 3: expected 5 fields"),
+    *(("a.csv", f"{bad}\n1,2,3\n", "line 1: .* may be a header or an edge")
+      for bad in ("O,l,1.5", "'0','1','2'", "NA,NA,NA", "source,target,weight0,1,2", ",,1.5")),
+    ("a.txt", "source target weight\n0 1\n", "line 1: 3 names or words stand above lines of 2"),
     ("a.txt", MTX.replace("Market", "Markt"), "line 3: '3 3 3' may be an edge, or count"),
-    ("a.txt", "# Nodes: 3 Edges: 4\n" + EDGES, "line 4: .* 4 edges, but the file ends after 3"),
-    ("a.txt", "0 1 {}\n1 2 {'cost': 2}\n", "line 2: expected a number"),
+    ("a.txt", "# Nodes: 3 Edges: 4\n" + EDGES, "line 4: expected 4 edges, .* ends after 3"),
     ("a.mtx", MTX.replace("general", "général"), "line 1: .* not supported: 'général'"),
     ("a.smtx", SMTX.replace("1 2 0", "1 2"), "line 3: expected 3 columns, but found 2"),
     ("a.smtx", SMTX.replace("1 2 0", "1 3 0"), "line 3: expected columns below 3"),

@@ -5,7 +5,8 @@
 
 namespace spmm::ops {
 
-// The most that this process could hold: the machine's memory and swap, or its container's limit.
+// The most that this process could hold: the machine's memory and swap, its container's limit, or
+// what is left of its own limits on address space and data.
 int64_t host_memory_bytes();
 
 // For new memory that will be written whole, where faults on small pages would take a third of the

@@ -132,8 +132,8 @@ TORCH_LIBRARY(spmm, m) {
 
   // Checks lines of numbers, and spells them plainly for SciPy; see kernels/cpu/table.h.
   m.def(
-      "_tidy_table(Tensor text, str fields, str separator, int[] bounds, float largest, "
-      "int most_entries) -> (Tensor, int[], str)");
+      "_tidy_table(Tensor text, str fields, str separator, str decimal, bool? comments, "
+      "int[] bounds, float largest, int most_entries) -> (Tensor, int[], str)");
 
   m.def("_host_memory() -> int");
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 
 from .. import _library
-from .._load import DTYPES, load
-from . import compare, info
+from .._load import DTYPES
+from . import compare, info, reading
 
 DTYPE_NAMES = [str(dtype).removeprefix("torch.") for dtype in DTYPES]
 
@@ -26,8 +26,10 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     about = "describe a matrix, and time its product beside torch.sparse.mm, cuSPARSE and dense"
-    add = commands.add_parser("compare", help=about, description=about).add_argument
-    add("file", type=Path, help="Matrix Market, .npz, .smtx or an edge list")
+    comparing = commands.add_parser("compare", help=about, description=about)
+    reading.add_options(comparing)
+    add = comparing.add_argument
+    add("file", type=Path, help="Matrix Market, its .tar.gz, .npz, .smtx or an edge list")
     add("-n", "--width", type=_positive, default=64, help="columns of the dense operand (64)")
     add("--dtype", choices=DTYPE_NAMES, default="float32")
     add("--device", choices=("cuda", "cpu"), help="by default the GPU, if there is one")
@@ -47,10 +49,10 @@ def _compare(options: argparse.Namespace) -> None:
     if options.plot is not None:
         from . import plot  # first, so that no time is spent if matplotlib is missing
 
-        picture = plot.checked_path(options.plot or f"{options.file.name.split('.')[0]}.png")
+        picture = plot.checked_path(options.plot or f"{reading.stem(options.file)}.png")
         if picture.exists() and picture.samefile(options.file):
             raise ValueError(f"{picture}: the picture would replace the matrix")
-    a = load(options.file, dtype=torch.float64, device=device)
+    a = reading.pattern(options.file, options).to(device)
     times = compare.show(options.file.name, a, options.width, getattr(torch, options.dtype))
     if options.plot is not None:
         plot.draw(picture, options.file.name, a, options.width, times)

@@ -1,231 +1,225 @@
-"""Edge lists: two nodes on a line, and perhaps a weight. SciPy converts them once checked."""
+"""Edge lists, by the rules in docs/files.md. What those leave open is asked, and never guessed."""
 
-import csv
 import io
 import re
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import zip_longest
 
 import numpy as np
 import scipy.io
 import torch
-from torch import Tensor
 
-from .assemble import Array, check_room, compress, to_tensor, working_type
-from .fault import Fault, shown
-from .table import UNBOUNDED, Table
-from .text import CELL_ERROR, Text
+from .assemble import Array
+from .fault import COLUMNS, HEADER, REMEDIES, RENUMBER, Fault, shown
+from .graph import Graph
+from .options import SEPARATORS, Loaded, Options
+from .table import Table
+from .text import COMMENT_MARK, Text
 
-# What a header may call each field, with all but letters left out.
-_NAMES = {
-    "r": r"(source|src|from|row|start|head)(node)?(id|index|idx)?|i|u",
-    "c": r"(target|dst|dest|destination|to|col|column|end|tail)(node)?(id|index|idx)?|j",
-    "v": r"(edge)?(weights?|values?|val|w|data)",
-}
-_NOT_WEIGHTS = r".*(time|date|year|label|type|relation|name).*|ts?|id|key|edgeid"
-_ROW_NUMBERS = r"|index|idx|unnamed"  # as pandas and R write them
-# A cell that belongs to an edge: digits without letters, or a missing value.
-_NOT_A_NAME = re.compile(r"[\W\d]*\d[\W\d]*(e[-+]?\d+)?|nan?|null|#(n/a|.*[!?])", re.I)
-_BINARY = re.compile(rb"[\0-\x08\x0e-\x1f]")
-_NETWORKX_WEIGHT = re.compile(rb"\{'weight': (?:np\.\w+\()?([-+.\w]+)\)?\}")
-_ONE_A_LINE = bytes.maketrans(b" \t", b"\n\n")
-_NUMBER = re.compile(r"[-+]?[.,]?\d")
+_Rows = list[list[str]]
+# Whole names, in lower case and without punctuation.
+_SOURCE = r"(source|src|from|origin|row|start(?=.))(node)?(id|index|idx)?|i|u|node1"
+_TARGET = r"(target|dst|dest|destination|to|col|column|end(?=.))(node)?(id|index|idx)?|j|node2"
+_WEIGHT = r"(edge)?(weights?|values?)|val|w|data"
+_TIME = r"time|timestamp|unixts|ts|date|year|createdat"  # shows only that a comment is no prose
+_NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*([ed][-+]?\d+)?|nan|inf|infinity)", re.I).fullmatch
+_WHOLE = re.compile(r"\d+([.,]0*)?|\d(\.\d+)?e\+\d+").fullmatch
+_WORD = re.compile(r"(?![-+]?(nan?|null|inf|infinity|#n/a|#.*[!?])$)\W*[^\W\d]", re.I).match
+_DIRECTION = re.compile("(?i:undirected)|Directed").match
+_ATTRIBUTE = re.compile(rb"""'([^']*)': (?:np\.\w+\()?('[^']*'|"[^"]*"|[^,)}]*)""")
 
 
-def _separator(line: str) -> str:
-    unquoted = re.sub(r'"[^"]*"', "0", re.split(r"\s(?:[#%]|//)", line)[0]).strip()
-    for mark in ";|":
-        if mark in unquoted:
-            return mark
-    if "\t" in unquoted and not re.search(r",\s|\s,", unquoted):
-        return "\t"
-    return "," if "," in unquoted and not re.match(r"\d+\s+\d", unquoted) else " "
+def _separator(lines: list[str]) -> str:
+    """The one that most lines have, outside quotes. Tabs that only align are blanks."""
+    bare = [re.sub(r'"[^"]*"', "0", re.sub(r"(?<=[;|,])\t+", "", line)) for line in lines]
+    votes = {mark: sum(mark in line for line in bare) for mark in SEPARATORS[:-1]}
+    best = max(votes, key=votes.__getitem__)
+    tabs, words = {line.count("\t") for line in bare}, {len(line.split()) for line in bare}
+    aligns = best == "\t" and len(tabs) > len(words) == 1
+    has_blanks = any(re.match(r"\s*\d+(\t\d+)? +[-+.]?\d", line) for line in bare)
+    return " " if aligns or has_blanks or 2 * votes[best] < len(bare) else best
 
 
-def _split(line: str, separator: str) -> list[str]:
-    line = re.split(r"\s(?:[#%]|//)", line)[0].replace("\0", "?")
-    if separator == " ":
-        line = " ".join(line.split())
-    cells = [
-        cell.strip()
-        for cell in next(
-            csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), []
-        )
-    ]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def _cells(line: str, mark: str) -> list[str]:
+    cell = r'(?:"[^"]*"|\S)+' if mark == " " else rf'[{mark}]((?:"[^"]*"|[^{mark}])*)'
+    cells = [each.strip().strip('"').strip() for each in re.findall(cell, mark + line)]
+    return cells[: max((i + 1 for i, each in enumerate(cells) if each), default=0)]
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W\d_]", "", name.lower())
+def _bare_attributes(table: Table, sample: bytes, options: Options) -> Options:
+    """Has one value put in the place of each of networkx's dictionaries."""
+    name = options.weight.encode() if isinstance(options.weight, str) else b"weight"
+    is_used = b"'%b': " % name in sample
+
+    def value(found: re.Match[bytes]) -> bytes:
+        values, refused = dict(_ATTRIBUTE.findall(found[0])), b'"%b"' % found[0].replace(b'"', b"")
+        is_one = is_used or not any(re.match(rb"[-.\d]", each) for each in values.values())
+        is_flat = re.fullmatch(rb"\{[^{]*\}\s*", found[0])
+        return values.get(name, b"1" if is_one else refused) if is_flat else refused
+
+    table.respell = lambda x: bytearray(re.sub(rb"\{.*", value if options.has_weights else b"1", x))
+    with_nodes = replace(options, source=0, target=1, header=bool(options.header))
+    return replace(with_nodes, weight=None) if is_used and options.weight else with_nodes
 
 
-def _known_fields(names: list[str]) -> list[str]:
-    plain = [_plain(name) for name in names]
-    fields = ["x"] * len(names)
-    for field, pattern in _NAMES.items():
-        places = [i for i, name in enumerate(plain) if re.fullmatch(pattern, name)]
-        if len(places) == 1:
-            fields[places[0]] = field
-    # Graph theory goes from tail to head, and knowledge graphs from head to tail.
-    if "head" in plain and "tail" in plain[: plain.index("head")]:
-        fields[plain.index("tail")], fields[plain.index("head")] = "rc"
-    return fields
+def _find(names: list[str], *patterns: str) -> list[int]:
+    """The columns whose whole names fit the first pattern that any of them fits."""
+    plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
+    found = ([i for i, name in enumerate(plain) if re.fullmatch(each, name)] for each in patterns)
+    return next(filter(None, found), [])
 
 
-def _fields_named(names: list[str], line: int) -> str:
-    plain, fields = [_plain(name) for name in names], _known_fields(names)
-    used = [i for i, name in enumerate(plain) if not re.fullmatch(_ROW_NUMBERS, name)]
-    if plain[:2] == ["index", "index"]:
-        used = [0, 1, *used]
-    others = [i for i in used if fields[i] != "v"]
-    if not {"r", "c"} <= set(fields) and 2 <= len(others) <= 3 - ("v" in fields):
-        first, second = others[:2]
-        may_be_key = len(others) == 3 and re.fullmatch(_NOT_WEIGHTS, plain[first])
-        is_in_order = all(
-            fields[i] in ("x", field) for i, field in zip(others, "rcx", strict=False)
-        )
-        if is_in_order and (not may_be_key or plain[first] == plain[second]):
-            fields[first], fields[second] = "rc"
-    others = [i for i in used if fields[i] == "x" and not re.fullmatch(_NOT_WEIGHTS, plain[i])]
-    # An unknown first column may well number the rows.
-    if "v" not in fields and len(others) == 1 and others != [0]:
-        fields[others.pop()] = "v"
-    if not {"r", "c"} <= set(fields) or (others and "v" not in fields):
-        cause = f"cannot tell which of {names[:8]} are the nodes and the weight"
-        raise Fault(f"{cause}; name them source, target and weight", line)
-    return "".join(fields)
+def _named_nodes(names: list[str]) -> list[int]:
+    sources = _find(names, "source", _SOURCE)
+    targets = _find(names, "target", _TARGET, "v" if _find(names, "u") else _TARGET)
+    return sources + targets if len(sources) == len(targets) == 1 else []
 
 
-@dataclass(frozen=True)
-class _Line:
-    raw: bytes
-    number: int
-    separator: str
-    cells: list[str]
-
-    @staticmethod
-    def of(raw: bytes, number: int) -> "_Line":
-        line = _NETWORKX_WEIGHT.sub(rb"\1", raw).decode(errors="replace")
-        separator = _separator(line)
-        return _Line(raw, number, separator, _split(line, separator))
+def _counts(cells: list[str], starts: tuple[int, ...] = (0, 1)) -> bool:
+    return len(cells) > 1 and any(cells == [str(n + i) for i in range(len(cells))] for n in starts)
 
 
-def _read_top(text: Text, comments: list[bytes]) -> tuple[_Line | None, _Line]:
-    """The last line of words at the top, if any, and the first edge, which is left unread."""
-    words = None
-    while True:
-        comments += text.skip_comments()
-        if (raw := text.peek_line()) is None:
-            raise Fault("expected a matrix or a list of edges, but found none", text.line)
-        line = _Line.of(raw, text.line)
-        if any(map(_NUMBER.match, [cell for cell in line.cells if cell][:2])):
+def _is_header(first: list[str], below: _Rows, mark: str, options: Options) -> bool | None:
+    """None if the line may be either a header or an edge."""
+    rows = [first, *(below[: None if options.renumber else 1] or [first])]
+    numbers, *others = ({i for i, cell in enumerate(row) if _NUMBER(cell)} for row in rows)
+    under, is_named = set.intersection(*others), _named_nodes(first) or options.source in first
+    recurs = any(set(first) & set(row) - {""} for row in below)
+    if all(map(_WORD, filter(None, first))) and (under - numbers or (is_named and not recurs)):
+        return True
+    # pandas calls its index nothing, and columns that have no names 0, 1 and so on.
+    if first[0] == "" and rows[1][0] and _counts(first[1:], (0,)):
+        return True
+    is_usual_edge = mark in " \t" and len(first) == 2 and rows[1][0].isdecimal()
+    may_be_pandas = below and _counts(first, (0,)) and not is_usual_edge
+    may_be_damaged = numbers > under and len(first) == len(rows[1]) and not options.renumber
+    is_alike = numbers == under or may_be_damaged
+    return False if is_alike and (numbers or recurs) and not (is_named or may_be_pandas) else None
+
+
+def _commented_names(comments: list[str], first: list[str], source: object) -> list[str]:
+    """The header among the comments, as numpy.savetxt and SNAP write it, and KONECT implies it."""
+    if comments and re.match(r"% (a?sym|bip) ", comments[0]):
+        return ["source", "target", "weight", "time", *"456789"][: len(first)]
+    for words in (each.lstrip("#%/ \t").rpartition(": ")[2] for each in reversed(comments)):
+        names = _cells(words, _separator([words]))
+        is_list = len(names) > 2 and (" " not in words or _find(names[-1:], _TIME))
+        if len(names) == len(first) and (is_list or _named_nodes(names) or source in names):
+            return names
+    return []
+
+
+def _fields(names: list[str], rows: _Rows, options: Options, line: int) -> str:
+    """What each column is, in the letters of Table. A column with no name has a number for one."""
+
+    def place(column: str | int) -> int:
+        if len(places := [i for i, name in enumerate(names) if column in (i, name)]) != 1:
+            raise Fault(f"expected {column!r} to be one of the columns {names[:20]}", line)
+        return places[0]
+
+    cells = [column for _, *column in zip_longest(names, *rows, fillvalue="")]
+    is_bare, unnamed = not any(map(_WORD, names)), _find(names, r"|unnamed\d+")
+    used = [i for i in range(len(names)) if unnamed[i : i + 1] != [i]]  # past an index in front
+    used = [i for i in used if any(cells[i]) or not is_bare]
+    given = [place(each) for each in (options.source, options.target) if each is not None]
+    nodes = given or _named_nodes(names)
+    weights = [i for i in _find(names, "weight", _WEIGHT, "v") if i not in nodes]
+    if options.weight is not None and options.weight is not False:
+        weights = [place(options.weight)]
+    if is_bare and len(used) == 3 and not weights and set(nodes) <= set(used[:2]):
+        marked = [any(re.search(r"\d[.,]|[.,]\d", cell) for cell in cells[i]) for i in used]
+        nodes, last = nodes or used[:2], cells[used[2]]
+        weights = [] if all(map(_WORD, last)) else used[2:]
+        is_clear = bool(given) or not weights or marked == [False, False, True]
+        if len(rows) == 3 and not given and (not is_clear or {"0", "0.0"} & set(last)):
+            raise Fault("these may be edges, or a dense matrix for numpy.loadtxt", line, COLUMNS)
+        if used[0] == 0 and _counts(cells[0]) and not is_clear and all(map(_WHOLE, last)):
+            raise Fault("the first column may be the source, or number the lines", line, COLUMNS)
+    if not nodes:
+        nodes = [i for i in used if i not in weights]
+        if len(nodes) > 2 and not is_bare:  # fractions are no nodes
+            nodes = [i for i in nodes if all(_WHOLE(x) or not _NUMBER(x) for x in cells[i])]
+        ends, starts = _find(names, f"{_TARGET}|end"), _find(names, _SOURCE)
+        if len(nodes) != 2 or nodes[0] in ends or nodes[1] in starts:
+            raise Fault(f"cannot tell which of the columns {names[:8]} are nodes", line, COLUMNS)
+    if len({*nodes, *weights}) < 2 + len(weights):
+        raise Fault("expected the source, the target and the weight to be different columns", line)
+    keys = _find(names, "(edge)?id|index|idx") + [0] * (bool(given) and _counts(cells[0]))
+    fields = {weights[0]: "v"} if len(weights) == 1 else {i: "w" for i in used if i not in keys}
+    fields = fields if options.has_weights else {}
+    types = [i for i in used if i not in nodes and any(map(_DIRECTION, cells[i]))]  # Gephi's
+    fields |= dict.fromkeys(types[: options.undirected is None], "t")
+    fields[nodes[0]], fields[nodes[1]] = "rc"
+    return "".join(fields.get(i, "x") for i in range(len(names)))
+
+
+def _top(text: Text, table: Table, options: Options) -> dict[int, list[str]]:
+    """The cells of the first lines, by line number, without comments and titles."""
+    sample = table.respell(bytearray(text.peek_lines())).decode(errors="replace")
+    if options.comments is not False:
+        sample = re.sub(rf"(?m)(^|[ \t]){COMMENT_MARK}.*", "", sample)
+    lines = {n: x for n, x in enumerate(sample.split("\n"), text.line) if x.strip(' \t,;|"\x1a')}
+    table.separator = mark = options.separator or _separator(list(lines.values()) or [""])
+    if not (rows := {n: row for n, line in lines.items() if (row := _cells(line, mark))}):
+        raise Fault("expected a matrix or edges, but found none outside comments", text.line)
+    for n, row in [] if options.renumber else list(rows.items())[:-1][:10]:
+        is_title = len(row) == 1 or any(_named_nodes(rows.get(n + i, [])) for i in range(1, 10))
+        if not is_title or not _WORD(row[0]) or _named_nodes(" ".join(row).split()):
             break
-        # Two lines of words that are alike are not a title and a header.
-        if (
-            words
-            and (words.separator, len(words.cells)) == (line.separator, len(line.cells))
-            and len(line.cells) > 1
-            and not any(re.fullmatch(_NAMES["r"], _plain(cell)) for cell in line.cells)
-        ):
-            raise Fault(
-                f"expected edges between numbered nodes, but got {shown(raw)}", words.number
-            )
-        words = line
-        text.take_line()
-    if words and (_BINARY.search(words.raw) or any(map(_NOT_A_NAME.fullmatch, words.cells))):
-        cause = f"expected a header or an edge, but got {shown(words.raw)}"
-        raise Fault(f"{cause}; if it is a title, start it with #", words.number)
-    return words, line
+        del rows[n]
+    # R and pandas leave out the name of a first column that holds the rows' names.
+    (first, *below), two = rows.values(), "\n".join(lines[n] for n in list(rows)[:2])
+    is_counted = (mark in " \t" or '\n"' in two) and _counts([row[0] for row in below], (1,))
+    is_index = is_counted or re.match(r' .*\n\S|.*\n"\d+"\W\d', two)
+    if is_index and len(first) + 1 == len(below[0]) and options.header is not False:
+        first.insert(0, "")
+    return rows
 
 
-def _commented_names(comment: bytes) -> list[str]:
-    """Of a header such as numpy.savetxt and SNAP write, and none if the comment may be prose."""
-    names = _Line.of(comment.lstrip(b"#%/ \t"), 0).cells
-    fields = _known_fields(names)
-    is_header = set(fields[:2]) == {"r", "c"} or all(
-        field != "x" or re.fullmatch(f"{_ROW_NUMBERS}|{_NOT_WEIGHTS}", _plain(name))
-        for name, field in zip(names, fields, strict=True)
-    )
-    return names if is_header and {"r", "c"} <= set(fields) else []
-
-
-def _layout(words: _Line | None, edge: _Line, comments: list[bytes]) -> tuple[str, str, bool]:
-    """The fields, the separator, and whether a header names the fields."""
-    separator, cells, names = edge.separator, edge.cells, words.cells if words else []
-    if separator == "\t" and all(re.fullmatch(r"[-+.\deE\s]*", cell) for cell in cells):
-        filled = " ".join(cells).split()
-        if not (words and words.separator == "\t" and len(names) > len(filled)):
-            separator, cells = " ", filled
-    if words and len(names) >= 2:
-        if len(names) == len(cells) or (len(names) > len(cells) >= 2 and separator != " "):
-            return _fields_named(names, words.number), separator, True
-        if (
-            words.separator == edge.separator != " "
-            or words.raw.startswith(b'"')
-            or {"r", "c"} <= set(_known_fields(names))
-        ):
-            cause = f"line {words.number} names {len(names)} fields, but this has {len(cells)}"
-            raise Fault(cause, edge.number)
-    if comments and len(names := _commented_names(comments[-1])) == len(cells):
-        return _fields_named(names, edge.number - 1), separator, True
-    if len(cells) == 4 and comments and re.match(rb"% (a?sym|bip) ", comments[0]):
-        return "rcvx", separator, True  # KONECT's fourth is a time
-    if len(cells) not in (2, 3):
-        cause = f"expected two nodes and perhaps a weight, but got {shown(edge.raw)}"
-        raise Fault(f"{cause}; a header can name the source, target and weight", edge.number)
-    return "rcv"[: len(cells)], separator, False
-
-
-def _respell(block: bytearray) -> bytearray:
-    """Bares networkx's weights, and quotes a spreadsheet's errors so that they are not comments."""
-    if b"{" in block:
-        block = bytearray(_NETWORKX_WEIGHT.sub(rb" \1 ", block.replace(b" {}", b" 1 ")))
-    if b"#" in block:
-        block = bytearray(re.sub(rb"(?<![^\s])%b" % CELL_ERROR, rb'"\g<0>"', block))
-    return block
-
-
-def _is_counts(first: list[str], rows: Array, columns: Array) -> bool:
-    """Whether the first edge fits the rest as `nodes edges` or as `rows columns entries`."""
-    if len(rows) < 2 or not all(cell.isdecimal() and len(cell) < 20 for cell in first):
-        return False
-    *sizes, count = map(int, first)
-    return bool(
-        count == len(rows) - 1 and sizes[0] >= rows[1:].max() and sizes[-1] >= columns[1:].max()
-    )
-
-
-def read(text: Text, comments: list[bytes], dtype: torch.dtype) -> Tensor:
-    """`comments` are those that have been skipped."""
-    words, first = _read_top(text, comments)
-    fields, separator, is_named = _layout(words, first, comments)
-    table = Table(fields, separator, (0, UNBOUNDED, UNBOUNDED), dtype, respell=_respell)
-    kept = fields.replace("x", "")
-    parts: dict[str, list[Array]] = {field: [] for field in kept}
-    done, kind = 0, "real" if "v" in fields else "integer"
+def _edges(table: Table, text: Text, graph: Graph) -> dict[str, Array]:
+    """Each field of every line. SciPy converts numbers, as one long column."""
+    parts = {field: bytearray() for field in graph.types}
+    banner = b"%%MatrixMarket matrix array " + (b"real" if "v" in parts else b"integer")
     for block in table.blocks(text):
-        size, count, done = table.largest_index + 1, table.entries - done, table.entries
-        # This also keeps the nodes among the integers that float64 holds.
-        check_room((size, size), table.entries, table.line_of_largest)
-        banner = f"%%MatrixMarket matrix array {kind} general\n{count * len(kept)} 1\n".encode()
-        numbers = scipy.io.mmread(io.BytesIO(banner + block.tobytes().translate(_ONE_A_LINE)))
-        edges = dict(zip(kept, numbers.reshape(count, -1).T, strict=True))
-        for field in "rc":
-            parts[field].append(edges[field].astype(np.int32 if size < 1 << 31 else np.int64))
-        if "v" in kept:
-            parts["v"].append(edges["v"].astype(working_type(dtype)))
-    if table.entries == 0:
-        raise Fault("expected edges between numbered nodes, but found none", text.line)
-    snap = re.search(rb"(?m)^# Nodes: \d+ Edges: (\d{1,30})\s*$", b"\n".join(comments))
-    if snap and table.entries < int(snap[1]):
-        cause = f"a comment declares {int(snap[1])} edges, but the file ends after {table.entries}"
-        raise Fault(cause, text.line - 1)
-    rows, columns = (np.concatenate(parts.pop(field)) for field in "rc")
-    values = np.concatenate(parts.pop("v")) if parts else np.ones(len(rows), working_type(dtype))
-    if not is_named and _is_counts(" ".join(first.cells).split(), rows, columns):
-        cause = f"{shown(first.raw)} may be an edge, or count the nodes and the edges"
-        raise Fault(
-            f"{cause}; remove it, or put a header such as source target above", first.number
-        )
-    return to_tensor(compress(rows, columns, values, (size, size)), dtype)
+        graph.check_size(table, text)  # which also keeps the nodes among float64's exact integers
+        if graph.renumbers:
+            columns = graph.renumber(block.tobytes())
+        else:
+            cells = block.tobytes().translate(bytes.maketrans(b" \t", b"\n\n"))
+            file = io.BytesIO(b"%b general\n%d 1\n%b" % (banner, cells.count(b"\n"), cells))
+            columns = scipy.io.mmread(file).reshape(-1, len(parts)).T
+        for field, column in zip(parts, columns, strict=True):
+            parts[field] += column.astype(graph.types[field]).data
+    return {field: np.frombuffer(part, graph.types[field]) for field, part in parts.items()}
+
+
+def read(text: Text, comments: list[str], dtype: torch.dtype, options: Options) -> Loaded:
+    """`comments` are those that have been skipped."""
+    table = Table("", "", dtype, decimal=options.decimal or ".,", remedies=REMEDIES)
+    if re.match(rb"[^{]*[ \t,;|]\{('.*)?\}\s*$", text.peek_line() or b""):
+        options = _bare_attributes(table, text.peek_lines(), options)
+    top = _top(text, table, options)
+    line, (first, *below), mark = min(top), top.values(), table.separator
+    header = _is_header(first, below, mark, options)
+    names = _commented_names(comments, first, options.source)
+    names = [] if header or options.header is False else names
+    header = False if names else header if options.header is None else options.header
+    if header is None:
+        remedy = HEADER + (f"; for node names, {RENUMBER}" if any(map(_WORD, first)) else "")
+        raise Fault(f"{shown(mark.join(first))} may be a header or an edge", line, remedy)
+    rows = below if header and below else [first, *below]
+    if header and (any(map(_WORD, first)) or (first[0] == "" and _counts(first[1:], (0,)))):
+        fits = len(first) == len(rows[0]) or (len(first) > len(rows[0]) and mark != " ")
+        if not (names := first if fits else []) and options.source is None:
+            cause = f"{len(first)} names or words stand above lines of {len(rows[0])} fields"
+            raise Fault(cause, line, f"start a title with #, or {COLUMNS}")
+    width = max(map(len, rows if options.source is not None else rows[:1]))
+    table.fields = _fields(names or [str(i) for i in range(width)], rows, options, line)
+    while text.line < line + bool(header):
+        text.take_line()
+    graph = Graph(table, comments, rows, options)
+    graph.take(_edges(table, text, graph), table, text)
+    if options.header is None and not (header or names) and graph.may_start_with_counts(first):
+        cause = f"{shown(mark.join(first))} may be an edge, or count the nodes and the edges"
+        raise Fault(cause, line, "pass header=False; or header=True, with the count as num_nodes=")
+    return graph.to_tensor(dtype), graph.ids

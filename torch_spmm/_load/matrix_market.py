@@ -1,5 +1,6 @@
 """Matrix Market files. SciPy converts the entries, after they have been checked."""
 
+import inspect
 import io
 import re
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from .assemble import Array, check_room, compress, to_tensor, working_type
+from .assemble import Array, check_room, compress, narrowed, to_tensor
 from .fault import Fault, shown
 from .table import Table
 from .text import Text
@@ -36,6 +37,10 @@ _SYMMETRIES = {
     "skew-symmetric": "skew-symmetric",
     "skew": "skew-symmetric",
 }
+# SciPy is retiring its matrix classes, and from 1.15 on can be asked for an array.
+_AS_ARRAY = (
+    {"spmatrix": False} if "spmatrix" in inspect.signature(scipy.io.mmread).parameters else {}
+)
 
 
 @dataclass(frozen=True)
@@ -90,15 +95,16 @@ def _read_header(text: Text) -> _Header:
         raise Fault(f"a {header.symmetry} matrix must be square, not {rows} x {columns}", line)
     stored = {"general": rows * columns, "symmetric": rows * (rows + 1) // 2}
     entries = declared[0] if declared else stored.get(header.symmetry, rows * (rows - 1) // 2)
-    if entries * (2 if header.is_array else 4) > text.most_bytes:
-        raise Fault(f"{entries} entries are declared, more than a file of this size can hold", line)
+    text.check_holds(
+        entries * (2 if header.is_array else 4), f"{entries} entries are declared", line
+    )
     check_room((rows, columns), entries * (1 + (header.symmetry != "general")), line)
     return replace(header, shape=(rows, columns), entries=entries)
 
 
 def _table(header: _Header, dtype: torch.dtype, entries: int) -> Table:
     fields = ("" if header.is_array else "rc") + header.value_field
-    return Table(fields, " ", (1, *header.shape), dtype, entries)
+    return Table(fields, " ", dtype, (1, *header.shape), entries)
 
 
 class _Stream(io.RawIOBase):
@@ -129,19 +135,19 @@ def _checked_blocks(text: Text, header: _Header, dtype: torch.dtype) -> Iterator
         raise Fault(cause, text.line - 1)
 
 
-def _convert(text: Text, header: _Header, dtype: torch.dtype) -> scipy.sparse.coo_matrix | Array:
+def _convert(text: Text, header: _Header, dtype: torch.dtype) -> scipy.sparse.coo_array | Array:
     """The entries as they are listed, without their mirror images; an array's as one column."""
     blocks = _checked_blocks(text, header, dtype)
     if header.entries == 0:
         list(blocks)
-        return np.zeros(0) if header.is_array else scipy.sparse.coo_matrix(header.shape)
+        return np.zeros(0) if header.is_array else scipy.sparse.coo_array(header.shape)
     field = "real" if header.value_field else "pattern"
     start = f"coordinate {field} general\n{header.shape[0]} {header.shape[1]} {header.entries}"
     if header.is_array:
         start = f"array real general\n{header.entries} 1"
     stream = _Stream(chain([memoryview(f"%%MatrixMarket matrix {start}\n".encode())], blocks))
     try:
-        return scipy.io.mmread(io.BufferedReader(stream, 1 << 18))
+        return scipy.io.mmread(io.BufferedReader(stream, 1 << 18), **_AS_ARRAY)
     finally:
         if stream.error:
             raise stream.error from None
@@ -150,7 +156,7 @@ def _convert(text: Text, header: _Header, dtype: torch.dtype) -> scipy.sparse.co
 def _line_of(entry: int, text: Text, dtype: torch.dtype) -> int | None:
     """Found as the line at which a file would have one entry too many."""
     try:
-        text = text.rewind()
+        text.rewind()
         for _ in _table(_read_header(text), dtype, entry).blocks(text):
             pass
     except Fault as fault:
@@ -160,7 +166,7 @@ def _line_of(entry: int, text: Text, dtype: torch.dtype) -> int | None:
     return None
 
 
-def _first_contradiction(listed: scipy.sparse.coo_matrix, symmetry: str) -> tuple[int, str] | None:
+def _first_contradiction(listed: scipy.sparse.coo_array, symmetry: str) -> tuple[int, str] | None:
     rows, columns = listed.row, listed.col
     if symmetry == "skew-symmetric" and (bad := (rows == columns) & (listed.data != 0)).any():
         return int(bad.argmax()), "a skew-symmetric matrix has zeros on its diagonal"
@@ -176,7 +182,7 @@ def _first_contradiction(listed: scipy.sparse.coo_matrix, symmetry: str) -> tupl
     return int(np.maximum(order[:-1], order[1:])[meets].min()), cause
 
 
-def _array_entries(values: Array, header: _Header) -> scipy.sparse.coo_matrix:
+def _array_entries(values: Array, header: _Header) -> scipy.sparse.coo_array:
     """An array lists its columns in turn, and of a symmetric one only the lower parts."""
     (places,) = values.ravel().nonzero()
     size = header.shape[0]
@@ -187,7 +193,16 @@ def _array_entries(values: Array, header: _Header) -> scipy.sparse.coo_matrix:
         ends = np.arange(size - below, 0, -1).cumsum()
         columns = np.searchsorted(ends, places, "right")
         rows = size - (ends[columns] - places)
-    return scipy.sparse.coo_matrix((values.ravel()[places], (rows, columns)), header.shape)
+    return scipy.sparse.coo_array((values.ravel()[places], (rows, columns)), header.shape)
+
+
+def _mirrored(half: scipy.sparse.csr_array, sign: int) -> scipy.sparse.csr_array:
+    listed = half.tocoo(copy=False)
+    off = listed.row != listed.col
+    rows, columns = np.append(listed.row, listed.col[off]), np.append(listed.col, listed.row[off])
+    values = np.append(listed.data, sign * listed.data[off])
+    del listed, off
+    return compress(half.shape, rows, columns, values)
 
 
 def read(text: Text, dtype: torch.dtype) -> Tensor:
@@ -198,13 +213,10 @@ def read(text: Text, dtype: torch.dtype) -> Tensor:
     if header.symmetry != "general" and (found := _first_contradiction(listed, header.symmetry)):
         raise Fault(found[1], _line_of(found[0], text, dtype))
 
-    rows, columns = listed.row, listed.col
-    values = listed.data.astype(working_type(dtype), copy=False)
+    rows, columns, values = listed.row, listed.col, listed.data
     del listed
-    if header.symmetry != "general":
-        off = rows != columns
-        rows, columns = np.append(rows, columns[off]), np.append(columns, rows[off])
-        values = np.append(values, values[off] if header.symmetry == "symmetric" else -values[off])
-    matrix = compress(rows, columns, values, header.shape)
+    matrix = compress(header.shape, rows, columns, values)
     del rows, columns, values
+    if header.symmetry != "general":
+        matrix = _mirrored(narrowed(matrix, dtype), 1 if header.symmetry == "symmetric" else -1)
     return to_tensor(matrix, dtype)

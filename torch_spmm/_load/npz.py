@@ -10,7 +10,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from .assemble import check_room, to_tensor, working_type
+from .assemble import Array, check_room, compress, to_tensor
 from .fault import Fault
 
 _INDICES = ("indices", "indptr", "row", "col", "coords", "offsets", "shape")
@@ -41,6 +41,7 @@ def _array_shapes(file: io.BufferedReader) -> dict[str, tuple[int, ...]]:
             total += promised
     if total > torch.ops.spmm._host_memory():
         raise Fault(f"its arrays need {total / 2**30:.3g} GiB, more memory than there is")
+    check_room((0, 0), math.prod(shapes.get("data", ())))  # before the arrays are unpacked
     file.seek(0)
     return shapes
 
@@ -58,6 +59,15 @@ def _check_compressed(matrix: scipy.sparse.csr_array, stored: int) -> None:
         raise Fault(f"its indices are invalid: {str(error).rpartition(': ')[2]}") from None
 
 
+def _as_float64(values: Array) -> Array:
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        cast = values.astype(np.float64, copy=False)
+    is_wider = values.itemsize > cast.itemsize
+    if is_wider and ((np.isinf(cast) != np.isinf(values)) | ((cast == 0) != (values == 0))).any():
+        raise Fault("one of its values is too large or too small for any dtype")
+    return cast
+
+
 def read(file: io.BufferedReader, dtype: torch.dtype) -> Tensor:
     try:
         shapes = _array_shapes(file)
@@ -72,9 +82,13 @@ def read(file: io.BufferedReader, dtype: torch.dtype) -> Tensor:
         _check_compressed(matrix, shapes["indices"][0])
     if matrix.format == "dia":
         matrix.offsets = matrix.offsets.clip(-matrix.shape[0], matrix.shape[1])
-    # Repeats must not add up in a narrow integer type.
-    if matrix.data.dtype not in (np.float64, working_type(dtype)):
-        matrix.data = matrix.data.astype(
-            np.float64 if matrix.data.itemsize > 4 else working_type(dtype)
-        )
-    return to_tensor(scipy.sparse.csr_array(matrix), dtype)
+    if matrix.data.dtype not in (np.float32, np.float64, np.bool_):
+        matrix.data = _as_float64(matrix.data)
+    if matrix.format != "coo":  # whose conversion would add up the repeats in their own type
+        matrix = scipy.sparse.csr_array(matrix)
+    if matrix.format == "coo" or not matrix.has_canonical_format:
+        listed = matrix.tocoo(copy=False)
+        # True, stored twice, is still true.
+        values = listed.data if listed.dtype == bool else _as_float64(listed.data)
+        matrix = compress(listed.shape, listed.row, listed.col, values)
+    return to_tensor(matrix, dtype)

@@ -1,24 +1,21 @@
 """DLMC's .smtx: a line of sizes, a line of row pointers and a line of columns. Values are 1."""
 
-import re
-
 import numpy as np
 import numpy.typing as npt
 import scipy.sparse
 import torch
 from torch import Tensor
 
-from .assemble import check_room, to_tensor, working_type
+from .assemble import check_room, compress, to_tensor, working_type
 from .fault import Fault, shown
 from .text import Text
 
 
 def _numbers(text: Text, count: int, what: str) -> tuple[npt.NDArray[np.int64], int]:
     """The numbers on the next line that has any, and that line."""
-    while True:
-        line, found = text.line, text.take_line(longest=32 * count + (1 << 20))
-        if found is None or (found.strip() and not re.match(rb"\s*[#%]", found)):
-            break
+    longest = 32 * count + (1 << 20)
+    text.skip_comments(longest=longest)
+    line, found = text.line, text.take_line(longest)
     plain = (found or b"").replace(b",", b" ")
     if plain.translate(None, b"0123456789 \t"):
         word = next(each for each in plain.split() if not each.isdigit())
@@ -33,9 +30,7 @@ def _numbers(text: Text, count: int, what: str) -> tuple[npt.NDArray[np.int64], 
 def read(text: Text, dtype: torch.dtype) -> Tensor:
     sizes, line = _numbers(text, 3, "sizes (rows, columns and entries)")
     rows, columns, entries = map(int, sizes)
-    if 2 * (rows + entries) > text.most_bytes:
-        cause = f"{rows} rows and {entries} entries are more than a file of this size can hold"
-        raise Fault(cause, line)
+    text.check_holds(2 * (rows + entries), f"{rows} rows and {entries} entries are declared", line)
     check_room((rows, columns), entries, line)
 
     crow, line = _numbers(text, rows + 1, "row pointers")
@@ -46,4 +41,7 @@ def read(text: Text, dtype: torch.dtype) -> Tensor:
         raise Fault(f"expected columns below {columns}, but got {col.max()}", line)
     _numbers(text, 0, "numbers after the columns")
     values = np.ones(entries, working_type(dtype))
-    return to_tensor(scipy.sparse.csr_array((values, col, crow), (rows, columns)), dtype)
+    matrix = scipy.sparse.csr_array((values, col, crow), (rows, columns))
+    if not matrix.has_canonical_format:
+        matrix = compress(matrix.shape, matrix.tocoo().row, col)
+    return to_tensor(matrix, dtype)

@@ -1,32 +1,35 @@
 """The lines of entries in a text file, checked and spelled plainly."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from .fault import Fault
-from .text import Text
+from .fault import REMEDIES, Fault
+from .text import UNBOUNDED, Text
 
-UNBOUNDED = 1 << 62
 _MOST_THREADS = 8
+_SPELLINGS = ("no mark", "point", "comma", "doubtful point", "doubtful comma")
 
 _Tidied = tuple[Tensor, list[int], str]
 
 
 @dataclass
 class Table:
-    """csrc/kernels/cpu/table.h describes the format."""
+    """csrc/kernels/cpu/table.h and csrc/ops/table.cpp describe the format."""
 
     fields: str
     separator: str
-    bounds: tuple[int, int, int]  # the least index, and the most for a row and for a column
     dtype: torch.dtype
+    bounds: tuple[int, int, int] = (0, UNBOUNDED, UNBOUNDED)  # the least index, most row, column
     most_entries: int = UNBOUNDED
+    decimal: str = ""
+    comments: bool | None = True
     respell: Callable[[bytearray], bytearray] = lambda block: block
+    remedies: Mapping[str, str] = field(default_factory=dict)  # by the part of a line at fault
 
     # What the blocks so far held.
     entries: int = 0
@@ -35,9 +38,9 @@ class Table:
 
     def _tidy(self, block: bytearray, most_entries: int = UNBOUNDED) -> _Tidied:
         text = torch.frombuffer(self.respell(block), dtype=torch.uint8)
-        largest = torch.finfo(self.dtype).max
+        spelling = self.fields, self.separator, self.decimal, self.comments
         tidied: _Tidied = torch.ops.spmm._tidy_table.default(
-            text, self.fields, self.separator, self.bounds, largest, most_entries
+            text, *spelling, self.bounds, torch.finfo(self.dtype).max, most_entries
         )
         return tidied
 
@@ -59,23 +62,38 @@ class Table:
         if fault:
             raise Fault(str(fault), text.line)
 
+    def _check_marks(self, first: dict[str, int]) -> None:
+        """Whether the values settle the decimal mark, from the first line with each spelling."""
+        point, comma = (
+            first.get(mark, first.get(f"doubtful {mark}")) for mark in ("point", "comma")
+        )
+        remedy = REMEDIES["."]
+        if point and comma:
+            cause = f"line {comma} has a decimal comma, so this point may group thousands"
+            raise Fault(cause, point, remedy)
+        if comma and "comma" not in first:
+            raise Fault("this comma may be the decimal mark, or group thousands", comma, remedy)
+        # Spreadsheets that group with points write semicolons or tabs, and never commas or blanks.
+        may_group = self.separator == ";" or (self.separator in "\t|" and "no mark" in first)
+        if point and "point" not in first and may_group:
+            raise Fault("this point may be the decimal mark, or group thousands", point, remedy)
+
     def blocks(self, text: Text) -> Iterator[memoryview]:
-        marks: dict[str, int] = {}
+        first_spelled: dict[str, int] = {}
         for block, (tidied, found, fault) in self._ahead(text):
             if self.entries + found[1] > self.most_entries:
                 tidied, found, fault = self._tidy(block, self.most_entries - self.entries)
-            lines, entries, largest, line_of_largest, *first_marks = found
+            lines, entries, largest, line_of_largest, faulty_part, *first_lines = found
             if fault:
-                raise Fault(fault, text.line + lines)
-            for mark, line in zip(".,", first_marks, strict=True):
+                raise Fault(fault, text.line + lines, self.remedies.get(chr(faulty_part), ""))
+            for spelling, line in zip(_SPELLINGS, first_lines, strict=True):
                 if line >= 0:
-                    marks.setdefault(mark, text.line + line)
-            if len(marks) == 2:
-                cause = f"line {marks[',']} has a decimal comma, so this point may group thousands"
-                raise Fault(cause, marks["."])
+                    first_spelled.setdefault(spelling, text.line + line)
             if largest > self.largest_index:
                 self.largest_index, self.line_of_largest = largest, text.line + line_of_largest
             self.entries += entries
             text.line += lines
             if entries:
                 yield tidied.numpy().data
+        if self.decimal == ".,":
+            self._check_marks(first_spelled)
