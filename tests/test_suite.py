@@ -48,6 +48,20 @@ def test_results(out, capsys):
     assert "32 at 80% zero, N = 8, float32" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@A1", " =1"])
+def test_a_name_stays_text_in_a_spreadsheet(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    Path(f"{name}.mtx").write_text("%%MatrixMarket matrix coordinate pattern general\n2 2 1\n1 1")
+    Path("s.yaml").write_text(f"- {{op: csr_mm, matrix: ['{name}.mtx', '{name}-lost.mtx']}}")
+    with pytest.raises(SystemExit, match="failed in 1 cases"):
+        suite.main(["s.yaml", "--out", "."])
+    with Path("results.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert rows[0]["case"].startswith(f"'{name},")
+    assert rows[-1]["error"].startswith(f"'{name}-lost.mtx")
+    assert json.loads(Path("results.json").read_text())["results"][0]["case"].startswith(name)
+
+
 def test_failures_are_recorded_and_the_sweep_goes_on(tmp_path, monkeypatch):
     def refuse(*operands):
         raise RuntimeError("insufficient resources")

@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
@@ -42,15 +42,26 @@ def fastest(records: Sequence[Record], role: str) -> Record | None:
     return min((r for r in records if r.role == role), key=lambda r: r.median, default=None)
 
 
+def _as_text(cell: object) -> object:
+    """A spreadsheet computes text that starts as a formula does, unless an apostrophe leads it."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def write_csv(path: Path, names: Sequence[str], rows: Sequence[Mapping[str, object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
+        # Quotes keep a cell whole in a spreadsheet that also cuts lines at semicolons or tabs.
+        table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        table.writerow(map(_as_text, names))
+        table.writerows([_as_text(row[name]) for name in names] for row in rows)
+
+
 def write(folder: Path, device: str, records: Sequence[Record]) -> None:
     rows = [asdict(record) for record in records]
     about = json.dumps({"device": device, "torch": torch.__version__, "cuda": torch.version.cuda})
     lines = ",\n".join(map(json.dumps, rows))
     (folder / "results.json").write_text(f'{about[:-1]}, "results": [\n{lines}\n]}}\n')
-    with (folder / "results.csv").open("w", newline="") as file:
-        table = csv.DictWriter(file, [each.name for each in fields(Record)])
-        table.writeheader()
-        table.writerows(rows)
+    write_csv(folder / "results.csv", [each.name for each in fields(Record)], rows)
 
 
 def read(path: Path) -> tuple[str, list[Record]]:
