@@ -22,7 +22,7 @@ debug: $(READY)
 	SPMM_DEBUG=1 python setup.py --quiet build_ext --inplace
 
 demo: build
-	$(VENV)/bin/python -m bench.demo $(if $(FILE),"$(FILE)")
+	$(VENV)/bin/python -m bench.demo $(if $(FILE),"$(FILE)") $(OPTIONS)
 
 test: build
 	$(VENV)/bin/python -m pytest -q

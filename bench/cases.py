@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from torch_spmm._cli.reading import stem
+
 from . import matrices
 
 SUITES = ("real", "wide", "large", "vector")
@@ -19,7 +21,7 @@ class Case:
     @property
     def matrix(self) -> str:
         shuffled = self.source.startswith("permuted:")
-        name = Path(self.source.removeprefix("permuted:")).name.split(".")[0]
+        name = stem(Path(self.source.removeprefix("permuted:")))
         return f"permuted:{name}" if shuffled else name
 
 
