@@ -132,7 +132,7 @@ def test_what_cannot_be_converted_is_named_and_still_runs(device):
     expected = by_steps(model, x)
     fast, lines = converted(model)
     assert lines == [
-        "0: converted: faster where few inputs fire",
+        "0: converted: faster on many spikes at once",
         "1: left: no rule converts a Synaptic",
         "2: left: it has inhibition or a quantised state",
         "3: left: its forward was replaced",
@@ -191,7 +191,6 @@ def test_pruned_and_tied_weights_stay_so(device):
     fast, expected = converted(model)[0], by_steps(model, x)
     torch.testing.assert_close(fast(x), expected)
     assert fast[3].weight is fast[2].weight
-    assert fast[0].weight.t().is_contiguous()
 
 
 def test_it_compiles_exports_and_calibrates(device):

@@ -17,6 +17,7 @@ from snntorch import utils
 from spikingjelly.activation_based import functional, layer, monitor, neuron, surrogate
 from support import assert_equal
 from torch import nn
+from torch.nn.utils import prune
 
 pytestmark = pytest.mark.usefixtures("float64")
 both_ways = pytest.mark.parametrize("inplace", [False, True], ids=["sequence", "inplace"])
@@ -304,9 +305,32 @@ def test_checkpoints_go_both_ways(device, inplace, assign, saved_reset):
 def test_a_write_into_a_parameter_is_seen(device, inplace, name):
     model, fast, run = pair([nn.Linear(8, 8), hidden()], device, inplace=inplace)
     for each in (model, fast):
-        each.state_dict(keep_vars=True)[name].data *= 1.7
+        each.state_dict()[name].mul_(1.7)
     x = currents(8, device=device)
     assert_same_spikes(run(x), by_steps(model, x))
+
+
+@both_ways
+def test_converting_in_inference_mode(device, inplace):
+    with torch.inference_mode():
+        model, fast, run = pair([nn.Linear(8, 8), hidden()], device, inplace=inplace)
+        fast.load_state_dict(model.state_dict())
+        x = currents(8, device=device)
+        assert_same_spikes(run(x), by_steps(model, x))
+
+
+def test_lazy_layers_and_pytorchs_tools_for_weights():
+    fast, _ = converted(nn.Sequential(nn.LazyLinear(8), hidden(), nn.Linear(8, 2)))
+    prune.l1_unstructured(fast[2], "weight", 0.5)
+    assert fast(currents(5)).shape == (25, 4, 2)
+    assert len(nn.utils.parameters_to_vector(fast.parameters())) == 66
+
+
+def test_a_membrane_that_the_user_set_is_not_dropped():
+    fast, _ = converted(nn.Sequential(neuron.IFNode(step_mode="m")))
+    fast[0].v = 0.5
+    with pytest.raises(RuntimeError, match="reset_net"):
+        fast(currents(8))
 
 
 @both_ways

@@ -119,7 +119,7 @@ def from_edge_index(
 def from_scipy(
     matrix: object, *, dtype: torch.dtype | None = None, device: torch.device | str | None = None
 ) -> Tensor:
-    """A SciPy sparse matrix or array, whose repeats are merged as in its ``toarray()``.
+    """A SciPy sparse matrix or array, with its repeats added up. True stored twice is 1.
 
     Integer and Boolean values take PyTorch's default dtype.
     """

@@ -13,9 +13,12 @@ Tensor multiply_on_cpu(const Tensor& spikes, const Tensor& weight,
   const Tensor& rows = call.rows();
   Tensor out = empty_with_width(spikes, weight.size(1), weight);
   if (out.numel() == 0) return out;
+  // Weights whose rows are not contiguous are copied first, which takes many rows to pay. An
+  // estimate.
+  const bool suits_events = weight.stride(1) == 1 || rows.size(0) >= 128;
   const bool by_events =
       path ? parse_spike_kernel(*path) == spike::Kernel::kEvents
-           : weight.stride(1) == 1 && 8 * rows.count_nonzero().item<int64_t>() < rows.numel();
+           : suits_events && 8 * rows.count_nonzero().item<int64_t>() < rows.numel();
   if (!by_events) {
     call.product().multiply_with_aten(leading_as_rows(out).t());
     return out;

@@ -44,7 +44,7 @@ class PointwiseConv(Module):
         kind = getattr(torch.nn, f"Conv{len(stride)}d")
         blank = kind(linear.in_features, linear.out_features, 1, stride, bias=False, device="meta")
         super().__setstate__(vars(blank) | state)  # type: ignore[no-untyped-call]
-        self.weight = torch.nn.Parameter(linear.weight[(...,) + (None,) * len(stride)])
+        self.weight = torch.nn.Parameter(linear.weight.contiguous()[(...,) + (None,) * len(stride)])
         self.register_parameter(
             "bias", None if linear.bias is None else torch.nn.Parameter(linear.bias)
         )

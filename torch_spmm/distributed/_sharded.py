@@ -7,7 +7,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._layouts import CsrArrays, check_tensor, is_sparse
-from .._origin import Origin, tied
+from .._origin import Origin, origin_of, tied
 from ._agreement import Agreement, Call
 from ._exchange import Exchange
 
@@ -102,11 +102,11 @@ class ShardedMatrix:
                 )
         self._agreement.require(Call("gather", 0, self._bounds, result))
         whole = result.new_empty(self.shape[0], *result.shape[1:])
-        whole[self.rows] = result
-        for rank, part in enumerate(whole.detach().tensor_split(self._bounds[1:-1])):
+        whole[self.rows] = result.detach()
+        for rank, part in enumerate(whole.tensor_split(self._bounds[1:-1])):
             if part.numel():
                 dist.broadcast(part, group=self._mesh.get_group(), group_src=rank)
-        return whole
+        return tied(whole, origin_of(result))
 
     def _arrays(self) -> CsrArrays:
         return self._own._replace(values=tied(self._own.values, self._origin))

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._layouts import canonical
-from .._origin import origin_of
+from .._origin import origin_of, tied
 from .._packing import Options
 from .._packing.dense import to_dense
 from .._prepared import PreparedMatrix
@@ -52,7 +52,7 @@ class SparseLinear(MatrixLayer):
     @property
     def weight(self) -> Tensor:
         """A new dense copy, for code that reads a linear layer's weight; writes are lost."""
-        return to_dense(self.matrix._arrays(), self.in_features)
+        return tied(to_dense(self.matrix._arrays(), self.in_features), self.matrix._origin)
 
     def forward(self, input: Tensor) -> Tensor:
         bias = self._tied_bias()

@@ -78,4 +78,6 @@ def convert_snn(
             )
         return convert(model, rules, report)
     sequence = SpikingSequential.of(copied(model), stepwise, from_rest)
-    return convert(sequence.requires_grad_(False), rules, report)
+    for parameter in sequence.parameters():
+        parameter.requires_grad = False
+    return convert(sequence, rules, report)

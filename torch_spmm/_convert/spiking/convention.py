@@ -69,11 +69,18 @@ def check_rank(x: Tensor) -> None:
 
 def check_fit(layer: Module, x: Tensor) -> None:
     """A step that is read as a sequence usually reaches a weight with the wrong shape."""
-    fits = not isinstance(layer, torch.nn.Linear) or x.shape[-1] == layer.in_features
+    fits = not isinstance(layer, torch.nn.Linear) or layer.in_features in (
+        x.shape[-1],
+        0,
+    )  # 0: lazy
     if isinstance(layer, _CONVOLUTIONS):
         fits = x.dim() == len(layer.kernel_size) + 3
     if not fits:
         raise ValueError(f"torch_spmm: {layer} got an input of shape {tuple(x.shape)}. {_WHOLE}")
+
+
+def _differ(held: object, rest: object) -> bool:
+    return isinstance(held, int | float) and isinstance(rest, int | float) and held != rest
 
 
 def has_memory(layers: Iterable[Module]) -> bool:
@@ -82,7 +89,9 @@ def has_memory(layers: Iterable[Module]) -> bool:
         for name, held in getattr(module, "_memories", {}).items():
             rest = module._memories_rv[name]  # type: ignore[index]
             if not isinstance(held, Tensor):
-                is_changed = isinstance(held, list) and len(held) != len(rest)
+                is_changed = (
+                    len(held) != len(rest) if isinstance(held, list) else _differ(held, rest)
+                )
             else:
                 is_changed = not (isinstance(rest, Tensor) and torch.equal(held, rest.to(held)))
             if is_changed:
@@ -95,7 +104,7 @@ def step_mark(layers: Sequence[Module], x: Tensor) -> tuple[object, int] | None:
 
     Two calls in a row with the same source, at other places, are then the library's loop.
     """
-    if x.shape[1] == 1 and x.dim() == 4:
+    if x.shape[1] == 1 and x.dim() <= 4:
         # Flatten gives the same width for [B, 1, H, W] as a step and as a sequence of one sample.
         weights = (torch.nn.Flatten, torch.nn.Linear, *_CONVOLUTIONS)
         first = next((layer for layer in layers if isinstance(layer, weights)), None)

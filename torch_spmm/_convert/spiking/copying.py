@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.nn import Module
 from torch.utils._pytree import tree_leaves
 
+from ..._setup import setting_up
+
 _Model = TypeVar("_Model", bound=Module)
 
 
@@ -23,4 +25,5 @@ def copied(model: _Model, stand_ins: dict[int, Any] | None = None) -> _Model:
             owner = getattr(hook, "__self__", None)
             if not (isinstance(owner, Module) and owner in modules):
                 memo[id(hook)] = hook
-    return copy.deepcopy(model, memo)
+    with setting_up():
+        return copy.deepcopy(model, memo)

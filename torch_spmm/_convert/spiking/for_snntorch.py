@@ -39,6 +39,7 @@ class _Leaky(Neuron):
     def adopt(cls, layer: Any) -> Module:  # noqa: ANN401
         if "<" in getattr(layer.spike_grad, "__qualname__", ""):
             layer.spike_grad = spike
+        vars(layer).pop("reset", None)  # the last step's resets, which the kernel does not give
         return super().adopt(layer)
 
     def _settings(self) -> tuple[object, ...]:

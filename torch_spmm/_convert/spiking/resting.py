@@ -12,7 +12,7 @@ from .convention import IN_PLACE
 from .kinds import is_stock
 
 _LIBRARIES = ("snntorch.", "spikingjelly.", "torch_spmm.")
-_RESETS = ("reset_mem", "reset")  # snnTorch's and SpikingJelly's
+_RESETS = ("reset_mem", "reset", "reset_states")  # of snnTorch, SpikingJelly and Sinabs
 # Module's own, and what the libraries' neurons clear or write anew before they read it.
 _NOT_STATE = {*vars(Module()), "_memories", "reset", "v_seq"}
 _PASSED = "_kept_no_state"  # marks a module that a call has been seen not to change

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ..._setup import setting_up
 from ..._stored import spiking as stored
 from ...nn import SpikeLinear
 from ...nn._paths import HasPaths
@@ -15,8 +14,6 @@ from ..walker import Decision, Survey
 from .kinds import operators_are_watched
 
 _CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
-# A pruned layer computes its weight from the last two, in the order in which they lie in memory.
-_WEIGHTS = ("weight", "weight_orig", "weight_mask")
 
 
 def _obstacle(layer: Any, survey: Survey) -> str | None:  # noqa: ANN401
@@ -30,10 +27,12 @@ def _obstacle(layer: Any, survey: Survey) -> str | None:  # noqa: ANN401
 
 
 class Synapse(HasPaths):
-    """Goes before a linear layer or a 1x1 convolution, and multiplies by `spike_mm`."""
+    """Goes before a linear layer or a 1x1 convolution, and multiplies by `spike_mm`.
+
+    The weight stays as it lies in memory, so that every view of it and every write into it holds.
+    """
 
     paths = SpikeLinear.paths
-    _is_arranged = False  # each input's weights are adjacent in memory, as the event kernel needs
 
     @classmethod
     def decide(cls, layer: Module, survey: Survey) -> Decision:
@@ -41,22 +40,13 @@ class Synapse(HasPaths):
             return Decision(obstacle)
         owners = [owner for each in layer.parameters() for owner in survey.owners(each)]
         is_own = all(isinstance(owner, type(layer)) for owner in owners)
-        return Decision("faster where few inputs fire", partial(cls.adopt, layer, is_own))
+        return Decision("faster on many spikes at once", partial(cls.adopt, layer, is_own))
 
     @classmethod
     def adopt(cls, layer: Any, is_own: bool = True) -> Module:  # noqa: ANN401
-        """Without `is_own` another kind of layer shares its parameters, which stay as they are."""
-        layer.__class__, layer._is_arranged = cls, is_own
-        if is_own:
-            layer.requires_grad_(False)._arrange()
-        return layer  # type: ignore[no-any-return]
-
-    def _arrange(self) -> None:
-        held = self._parameters | self._buffers
-        with setting_up():
-            for name in _WEIGHTS:
-                if (each := held.get(name)) is not None:
-                    each.data = each.transpose(0, 1).contiguous().transpose(0, 1)
+        """Freezes it, unless another kind of layer shares its parameters."""
+        layer.__class__ = cls
+        return layer.requires_grad_(False) if is_own else layer  # type: ignore[no-any-return]
 
     def _multiply(self, spikes: Tensor, weight: Tensor) -> Tensor:
         path = None if self._path in (None, "auto") else self._path
@@ -76,20 +66,9 @@ class Synapse(HasPaths):
         result = self._multiply(input[places].movedim(channels, -1), self.weight.flatten(1))
         return result.movedim(-1, channels).contiguous()
 
-    def _save_to_state_dict(
-        self, destination: dict[str, Tensor], prefix: str, keep_vars: bool
-    ) -> None:
-        """Contiguous, as safetensors requires."""
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        for key in (prefix + name for name in _WEIGHTS):
-            if key in destination and not keep_vars:
-                destination[key] = destination[key].contiguous()
-
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # noqa: ANN401
         stored.upgrade_synapse(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *rest)
-        if self._is_arranged:
-            self._arrange()
 
 
 class Linear(Synapse, torch.nn.Linear): ...  # type: ignore[misc]
