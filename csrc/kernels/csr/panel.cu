@@ -1,6 +1,6 @@
 // The panel kernel: cache blocking for a wide b with few rows.
 //
-// A tile is up to 1024 rows of the output by 128 bytes, held in registers, a row to a lane. The
+// A region is up to 1024 rows of the output by 128 bytes, held in registers, a row to a lane. The
 // matching panel of b streams through shared memory (panel_ring.cuh) under persistent blocks. For
 // each entry a lane reads all eight vectors of a row of b. Lane l starts at vector l % 8, so the
 // eight lanes that are served together meet no bank conflict whatever rows they want, and no entry
@@ -59,14 +59,15 @@ __device__ bool stores_as_linear(const Problem& p, int panel) {
 }
 
 template <typename T, typename Sums>
-__device__ void store_as_linear(const Problem& p, PanelTile tile, int row, Sums (&sums)[kVectors]) {
+__device__ void store_as_linear(const Problem& p, PanelRegion region, int row,
+                                Sums (&sums)[kVectors]) {
   Accumulator<T> bias = 0;
   if (p.input.data != nullptr) {
     bias = widen(static_cast<const T*>(
-        p.input.data)[tile.item * p.input.batch_stride + row * p.input.row_stride]);
+        p.input.data)[region.item * p.input.batch_stride + row * p.input.row_stride]);
   }
-  T* target = static_cast<T*>(p.out) + tile.item * p.out_batch_stride + row * p.out_row_stride +
-              tile.panel * kVectors * kVector<T> * p.out_col_stride;
+  T* target = static_cast<T*>(p.out) + region.item * p.out_batch_stride + row * p.out_row_stride +
+              region.panel * kVectors * kVector<T> * p.out_col_stride;
 #pragma unroll
   for (int i = 0; i < kVectors * kVector<T>; ++i) {
     const Accumulator<T> value = sums[i / kVector<T>].values.at[i % kVector<T>] + bias;
@@ -77,7 +78,7 @@ __device__ void store_as_linear(const Problem& p, PanelTile tile, int row, Sums 
 
 // `row` is this lane's. Every lane of the warp must call this.
 template <typename T, int N, typename Op>
-__device__ void store(const Problem& p, PanelTile tile, int row,
+__device__ void store(const Problem& p, PanelRegion region, int row,
                       Total<T, N, Op> (&sums)[kVectors]) {
   if constexpr (!std::is_same_v<Op, Sum>) {
     if (row < p.rows && Matrix<T>(p, 0).fetch_span(row).length() == 0) {
@@ -92,8 +93,8 @@ __device__ void store(const Problem& p, PanelTile tile, int row,
 #pragma unroll
     for (int j = 0; j < kVectors; ++j) rounded[j] = same_bits<uint4>(sums[j].rounded());
     untwist(rounded, false);
-    const int column = (tile.panel * kVectors + turn) * N;
-    T* first = Epilogue<T, N, true>(p, tile.item, column).first_row();
+    const int column = (region.panel * kVectors + turn) * N;
+    T* first = Epilogue<T, N, true>(p, region.item, column).first_row();
 #pragma unroll
     for (int j = 0; j < kVectors; ++j) {
       const int own_row = __shfl_sync(kAllLanes, row, j, kVectors);
@@ -104,15 +105,15 @@ __device__ void store(const Problem& p, PanelTile tile, int row,
     return;
   }
   untwist(sums, column_major);
-  if (std::is_same_v<Op, Sum> && stores_as_linear<T>(p, tile.panel)) {
-    if (row < p.rows) store_as_linear<T>(p, tile, row, sums);
+  if (std::is_same_v<Op, Sum> && stores_as_linear<T>(p, region.panel)) {
+    if (row < p.rows) store_as_linear<T>(p, region, row, sums);
   } else {
 #pragma unroll 1
     for (int j = 0; j < kVectors; ++j) {
       const int own_row = __shfl_sync(kAllLanes, row, column_major ? turn : j, kVectors);
-      const int vector = tile.panel * kVectors + (column_major ? j : turn);
+      const int vector = region.panel * kVectors + (column_major ? j : turn);
       if (own_row < p.rows) {
-        Epilogue<T, N, false, true>(p, tile.item, vector * N).store(own_row, sums[0]);
+        Epilogue<T, N, false, true>(p, region.item, vector * N).store(own_row, sums[0]);
       }
 #pragma unroll
       for (int i = 1; i < kVectors; ++i) sums[i - 1] = sums[i];  // keeps them in registers
@@ -121,19 +122,19 @@ __device__ void store(const Problem& p, PanelTile tile, int row,
 }
 
 template <typename T, typename Op, typename Ring>
-__device__ void multiply_tiles(const PanelSource& source, const PanelLayout& layout) {
+__device__ void multiply_regions(const PanelSource& source, const PanelLayout& layout) {
   using Sums = Total<T, kVector<T>, Op>;
   const Problem& p = source.p;
   const PanelShape& shape = source.shape;
-  const PanelTiling& tiling = source.tiling;
+  const PanelPlan& plan = source.plan;
   // A gap saves shared memory a clock. With halves that is no limit, but a branch is in the way.
   constexpr bool kSkipsGaps = sizeof(T) > 2 || !std::is_same_v<Op, Sum>;
   Ring ring(source);
 
 #pragma unroll 1
-  for (unsigned index = blockIdx.x; index < tiling.tiles; index += gridDim.x) {
+  for (unsigned index = blockIdx.x; index < plan.regions; index += gridDim.x) {
     const int first_row =
-        tiling.tile(index).row_block * blockDim.x + (fresh_thread_index() & -kWarp);
+        plan.region(index).row_block * blockDim.x + (fresh_thread_index() & -kWarp);
     // Warps without rows only keep the ring turning; they look at the first slice and take no step.
     const int slice = first_row < p.rows ? first_row / kWarp : 0;
     // A layout that was packed earlier may be corrupt, so steps and rows are kept in bounds.
@@ -149,7 +150,7 @@ __device__ void multiply_tiles(const PanelSource& source, const PanelLayout& lay
     for (int phase = 0; phase < shape.phases;) {
       const int ahead = min(phase + fresh_thread_index() % kWarp, shape.phases - 1);
       const int counts = max(PanelSlice<T>{layout, shape, pinned(slice)}.step_counts()[ahead], 0);
-      if (phase == 0) ring.begin_tile();
+      if (phase == 0) ring.begin_region();
 #pragma unroll 1
       do {
         const int later = max(allowed - __shfl_sync(kAllLanes, counts, phase), 0);
@@ -174,27 +175,26 @@ __device__ void multiply_tiles(const PanelSource& source, const PanelLayout& lay
       } while (++phase % kWarp != 0 && phase < shape.phases);
     }
 
-    const PanelTile tile = tiling.tile(pinned(static_cast<int>(index)));
+    const PanelRegion region = plan.region(pinned(static_cast<int>(index)));
     const int thread = fresh_thread_index();
     const int place = PanelSlice<T>{layout, shape, pinned(slice)}.order()[thread % kWarp] % kWarp;
-    store(p, tile, tile.row_block * blockDim.x + (thread & -kWarp) + place, sums);
+    store(p, region, region.row_block * blockDim.x + (thread & -kWarp) + place, sums);
   }
 }
 
 template <typename T, typename Op, bool kDrifts>
 __global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
     panel_kernel(const __grid_constant__ Problem p, const __grid_constant__ PanelShape shape,
-                 const __grid_constant__ PanelLayout layout,
-                 const __grid_constant__ PanelTiling tiling,
+                 const __grid_constant__ PanelLayout layout, const __grid_constant__ PanelPlan plan,
                  const __grid_constant__ CUtensorMap map) {
   extern __shared__ __align__(kPanelBytes) char buffers[];
   await_previous_kernel();
   if (layout.overflowed != nullptr && overflowed<T>(p, shape, layout)) return;
   admit_next_kernel();  // a fallback with work to do runs best if it is placed on an empty chip
-  const PanelSource source{p, shape, tiling, map, buffers};
-  if constexpr (!kDrifts) multiply_tiles<T, Op, LockstepRing<T>>(source, layout);
+  const PanelSource source{p, shape, plan, map, buffers};
+  if constexpr (!kDrifts) multiply_regions<T, Op, LockstepRing<T>>(source, layout);
 #if __CUDA_ARCH__ >= 900
-  if constexpr (kDrifts) multiply_tiles<T, Op, DriftingRing<T>>(source, layout);
+  if constexpr (kDrifts) multiply_regions<T, Op, DriftingRing<T>>(source, layout);
 #endif
 }
 
@@ -205,13 +205,13 @@ void launch_panel(const Problem& p, const PanelShape& shape, const PanelLayout& 
   const int bytes = element_bytes(p.dtype);
   const int64_t row_blocks = ceil_div(p.rows, shape.threads);
   const int64_t panels = ceil_div(p.width * bytes, kPanelBytes);
-  PanelTiling tiling;
-  tiling.row_blocks = Divisor(row_blocks);
-  tiling.panels = Divisor(panels);
-  tiling.tiles = row_blocks * panels * p.batch;
-  tiling.b_row_bytes = p.b.row_stride * bytes;
-  tiling.buffer_bytes = shape.phase_rows * kPanelBytes;
-  tiling.ring_bytes = shape.buffers * tiling.buffer_bytes;
+  PanelPlan plan;
+  plan.row_blocks = Divisor(row_blocks);
+  plan.panels = Divisor(panels);
+  plan.regions = row_blocks * panels * p.batch;
+  plan.b_row_bytes = p.b.row_stride * bytes;
+  plan.buffer_bytes = shape.phase_rows * kPanelBytes;
+  plan.ring_bytes = shape.buffers * plan.buffer_bytes;
 
   // An interleaved copy has columns anywhere in its last vector.
   const int64_t width = p.interleaved ? round_up(p.width, vector_elements(p.dtype)) : p.width;
@@ -223,14 +223,14 @@ void launch_panel(const Problem& p, const PanelShape& shape, const PanelLayout& 
   const CUtensorMap map =
       drifts ? make_tensor_map(lines, {kPanelBytes / bytes, shape.phase_rows, false})
              : CUtensorMap{};
-  const LaunchShape launch_shape{dim3(std::min<int64_t>(tiling.tiles, gpu.multiprocessors)),
-                                 shape.threads, tiling.ring_bytes + kPanelControlBytes};
+  const LaunchShape launch_shape{dim3(std::min<int64_t>(plan.regions, gpu.multiprocessors)),
+                                 shape.threads, plan.ring_bytes + kPanelControlBytes};
   dispatch_total(
       p.dtype, vector_elements(p.dtype), p.reduce,
       [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
         const auto kernel = drifts ? panel_kernel<T, Op, true> : panel_kernel<T, Op, false>;
         reserve_shared(kernel, gpu.shared_bytes);
-        launch("the panel kernel", kernel, launch_shape, stream, p, shape, layout, tiling, map);
+        launch("the panel kernel", kernel, launch_shape, stream, p, shape, layout, plan, map);
       });
 }
 

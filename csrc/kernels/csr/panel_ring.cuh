@@ -1,5 +1,5 @@
 // How the panel kernel's blocks get b: a ring of buffers in shared memory, a phase in each, that
-// runs on from tile to tile. Every warp enters and leaves every phase of its block's tiles.
+// runs on from region to region. Every warp enters and leaves every phase of its block's regions.
 #pragma once
 
 #include "kernels/common/async_copy.cuh"
@@ -10,22 +10,22 @@
 
 namespace spmm::csr {
 
-struct PanelTile {
+struct PanelRegion {
   int item;
   int panel;
   int row_block;
 };
 
 // Row blocks vary fastest, so that the blocks which run together share panels of b in L2.
-struct PanelTiling {
+struct PanelPlan {
   Divisor row_blocks;  // the slowest warp divides by these at every phase
   Divisor panels;
-  unsigned tiles;
+  unsigned regions;
   int b_row_bytes;
   int buffer_bytes;
   int ring_bytes;
 
-  __device__ PanelTile tile(unsigned index) const {
+  __device__ PanelRegion region(unsigned index) const {
     const auto [all_panels, row_block] = row_blocks.divide(index);
     const auto [item, panel] = panels.divide(all_panels);
     return {item, panel, row_block};
@@ -35,15 +35,15 @@ struct PanelTiling {
 struct PanelSource {
   const Problem& p;
   const PanelShape& shape;
-  const PanelTiling& tiling;
+  const PanelPlan& plan;
   const CUtensorMap& map;
   char* buffers;
 
-  // Moves a phase of a tile of this block onward. False once it is past the block's last.
+  // Moves a phase of a region of this block onward. False once it is past the block's last.
   __device__ bool advance(unsigned& index, int& phase, int by) const {
 #pragma unroll 1
     for (phase += by; phase >= shape.phases; phase -= shape.phases) index += gridDim.x;
-    return index < tiling.tiles;
+    return index < plan.regions;
   }
 };
 
@@ -56,7 +56,7 @@ class RingReader {
         base_(pinned(static_cast<int>(shared_address(source.buffers)))),
         own_(fresh_thread_index() % kPanelVectors * kVectorBytes) {
     if (fresh_thread_index() < kPanelVectors)
-      store_shared(base_ + s_.tiling.ring_bytes + own_, uint4{});
+      store_shared(base_ + s_.plan.ring_bytes + own_, uint4{});
   }
 
   // The shared address of its first vector in a row. A gap, like any row past the ring, leads to a
@@ -64,7 +64,7 @@ class RingReader {
   template <bool kSkipsGaps>
   __device__ uint32_t first_vector(uint32_t row) const {
     const uint32_t unwrapped = own_ + row * kPanelBytes;
-    const uint32_t size = s_.tiling.ring_bytes;
+    const uint32_t size = s_.plan.ring_bytes;
     return base_ +
            min(min(unwrapped, unwrapped - size), kSkipsGaps ? size : size + own_ % kPanelBytes);
   }
@@ -74,8 +74,8 @@ class RingReader {
   __device__ int buffer() const { return own_ / kPanelBytes * kPanelBytes; }
 
   __device__ void next_buffer() {
-    own_ += s_.tiling.buffer_bytes;
-    own_ = min(own_, own_ - s_.tiling.ring_bytes);
+    own_ += s_.plan.buffer_bytes;
+    own_ = min(own_, own_ - s_.plan.ring_bytes);
   }
 
   const PanelSource s_;
@@ -91,16 +91,15 @@ class LockstepRing : public RingReader {
  public:
   __device__ explicit LockstepRing(const PanelSource& source) : RingReader(source) {
 #pragma unroll 1
-    for (int i = 0; i < s_.shape.buffers - 1; ++i)
-      fill(blockIdx.x, 0, i, i * s_.tiling.buffer_bytes);
+    for (int i = 0; i < s_.shape.buffers - 1; ++i) fill(blockIdx.x, 0, i, i * s_.plan.buffer_bytes);
   }
 
-  __device__ void begin_tile() const {}
+  __device__ void begin_region() const {}
 
   __device__ void enter(unsigned index, int phase) const {
     await_copies();
     __syncthreads();  // every warp has left the last buffer, and all the others are full
-    const int last = (buffer() == 0 ? s_.tiling.ring_bytes : buffer()) - s_.tiling.buffer_bytes;
+    const int last = (buffer() == 0 ? s_.plan.ring_bytes : buffer()) - s_.plan.buffer_bytes;
     fill(index, phase, s_.shape.buffers - 1, last);
   }
 
@@ -111,18 +110,18 @@ class LockstepRing : public RingReader {
     if (!s_.advance(index, phase, ahead)) return;
     const int thread = fresh_thread_index();
     // Columns past the last get a copy of the panel's first vector; they are never stored.
-    const PanelTile tile = s_.tiling.tile(index);
-    const int first_column = tile.panel * kPanelVectors * kVector<T>;
+    const PanelRegion region = s_.plan.region(index);
+    const int first_column = region.panel * kPanelVectors * kVector<T>;
     const int column = first_column + thread % kPanelVectors * kVector<T>;
     const char* source = reinterpret_cast<const char*>(
-        static_cast<const T*>(s_.p.b.data) + tile.item * s_.p.b.batch_stride +
+        static_cast<const T*>(s_.p.b.data) + region.item * s_.p.b.batch_stride +
         (column < s_.p.width ? column : first_column));
     const int first = phase * s_.shape.phase_rows;
     const int end = min(first + s_.shape.phase_rows, static_cast<int>(s_.p.inner));
     char* target = s_.buffers + buffer + thread * kVectorBytes;
 #pragma unroll 1
     for (int row = first + thread / kPanelVectors; row < end; row += blockDim.x / kPanelVectors) {
-      copy_vector_async(target, offset(source, row, pinned(s_.tiling.b_row_bytes)));
+      copy_vector_async(target, offset(source, row, pinned(s_.plan.b_row_bytes)));
       target += blockDim.x * kVectorBytes;
     }
   }
@@ -144,10 +143,10 @@ class DriftingRing : public RingReader {
     __syncthreads();
     if (thread > 0) return;
 #pragma unroll 1
-    for (int i = 0; i < kFinePanelBuffers; ++i) fill(blockIdx.x, 0, i, i * s_.tiling.buffer_bytes);
+    for (int i = 0; i < kFinePanelBuffers; ++i) fill(blockIdx.x, 0, i, i * s_.plan.buffer_bytes);
   }
 
-  __device__ void begin_tile() const {
+  __device__ void begin_region() const {
 #pragma unroll 1
     for (int ahead = 0; ahead < min(s_.shape.window - 1, s_.shape.phases); ++ahead) await(ahead);
   }
@@ -179,7 +178,7 @@ class DriftingRing : public RingReader {
 
   __device__ static int parity(unsigned number) { return number / kControls % 2; }
   __device__ Barrier full(unsigned number) const {
-    return {base_ + s_.tiling.ring_bytes + kPanelBytes + number % kControls * kControlBytes};
+    return {base_ + s_.plan.ring_bytes + kPanelBytes + number % kControls * kControlBytes};
   }
   __device__ Barrier left(unsigned number) const { return full(number)[1]; }
   __device__ unsigned* leavers(unsigned number) const {
@@ -190,11 +189,11 @@ class DriftingRing : public RingReader {
 
   __device__ void fill(unsigned index, int phase, int ahead, int buffer) const {
     if (!s_.advance(index, phase, ahead)) return;
-    const PanelTile tile = s_.tiling.tile(index);
-    const BoxPlace from{tile.panel * kPanelVectors * kVector<T>, phase * s_.shape.phase_rows,
-                        s_.p.b.batch_stride == 0 ? 0 : tile.item};
+    const PanelRegion region = s_.plan.region(index);
+    const BoxPlace from{region.panel * kPanelVectors * kVector<T>, phase * s_.shape.phase_rows,
+                        s_.p.b.batch_stride == 0 ? 0 : region.item};
     const Barrier done = full(number_ + ahead);
-    done.arrive_expecting(s_.tiling.buffer_bytes);
+    done.arrive_expecting(s_.plan.buffer_bytes);
     copy_box(base_ + buffer, s_.map, from, done);
   }
 

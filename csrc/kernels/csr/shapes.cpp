@@ -171,7 +171,7 @@ PanelShape panel_ring(const Problem& p, const Gpu& gpu) {
   return shape;
 }
 
-int64_t panel_tiles(const Problem& p, int threads) {
+int64_t panel_regions(const Problem& p, int threads) {
   const int64_t panels = ceil_div(p.width * element_bytes(p.dtype), kPanelBytes);
   return ceil_div(p.rows, threads) * panels * (p.shares_a() ? p.batch : 1);
 }
@@ -191,8 +191,8 @@ double panel_cost(const Problem& p, const Gpu& gpu, int threads) {
   const double idle = std::sqrt(real(max_panel_threads(element_bytes(p.dtype))) / threads);
   const double per_slot = (element_bytes(p.dtype) == 2 ? 1.7 : 1.05) * (1 + idle) / 2;
   const double rows = real(std::min<int64_t>(threads, p.rows));
-  const double tile = rows * (per_slot * panel_slots(p, gpu) + 6) + 3.5 * real(p.inner);
-  return tile * real(ceil_div(panel_tiles(p, threads), gpu.multiprocessors));
+  const double region = rows * (per_slot * panel_slots(p, gpu) + 6) + 3.5 * real(p.inner);
+  return region * real(ceil_div(panel_regions(p, threads), gpu.multiprocessors));
 }
 
 int best_panel_threads(const Problem& p, const Gpu& gpu) {
@@ -207,7 +207,7 @@ void shape_panel(const Problem& p, const Gpu& gpu, const Overrides& overrides, C
   panel = *phased;
   panel.threads = power_of_two(overrides, Setting::kThreads, best_panel_threads(p, gpu), kWarp,
                                max_panel_threads(element_bytes(p.dtype)));
-  require(panel_tiles(p, panel.threads) < kInt32Limit, "the result is too large for it");
+  require(panel_regions(p, panel.threads) < kInt32Limit, "the result is too large for it");
   // Past twice the expected steps, the staged kernel is faster.
   const int64_t wanted =
       std::min<int64_t>(std::llround(2 * panel_steps(p, gpu)) + 8, kMaxPanelCapacity);

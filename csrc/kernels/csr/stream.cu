@@ -2,9 +2,9 @@
 //
 // Entries and row ends together form a line of work, and each warp takes an equal chunk of it, so
 // neither long rows nor runs of empty ones hold anything up. The warp goes through its entries in
-// tiles of 256, eight adjacent ones to a lane, and scans their products in segments that end with
-// the rows. Then its lanes take a row each and pick up its total. Warps never wait for each other;
-// rows that span chunks go to the join kernel. A wider b is taken a column at a time.
+// stretches of 256, eight adjacent ones to a lane, and scans their products in segments that end
+// with the rows. Then its lanes take a row each and pick up its total. Warps never wait for each
+// other; rows that span chunks go to the join kernel. A wider b is taken a column at a time.
 //
 // Bound by device memory, or by L2 where the columns are scattered.
 // Needs M and K below 2^31, and b's row stride below 2^31 bytes.
@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kWarps = 4;
 constexpr int kPerLane = 8;
-constexpr int kTile = kWarp * kPerLane;
+constexpr int kStretch = kWarp * kPerLane;
 constexpr int kPointersPerSector = 8;
 
 struct Shape {
@@ -28,7 +28,7 @@ struct Shape {
   bool aligned;  // Problem::has_aligned_entries
 };
 
-// A range of entries, counted from the start of the warp's first tile.
+// A range of entries, counted from the start of the warp's first stretch.
 struct Local {
   int begin;
   int end;
@@ -38,7 +38,7 @@ struct Local {
 // to the chunk, so the low words are enough.
 struct Rows {
   const char* pointers;
-  uint32_t origin;  // the low word of where the first tile starts
+  uint32_t origin;  // the low word of where the first stretch starts
   int count;
   int first_entry;
 
@@ -77,12 +77,12 @@ struct Exchange {
   Sums carried[kWarp];              // what came before each lane, since the last row end
   uint2 ends[kWarp];                // a byte for each entry: 1 where it ends its row
 
-  __device__ void mark_end(Local span, int tile) {
-    const unsigned last = span.end - 1u - tile;
-    if (last < kTile && span.begin != span.end) reinterpret_cast<uint8_t*>(ends)[last] = 1;
+  __device__ void mark_end(Local span, int stretch) {
+    const unsigned last = span.end - 1u - stretch;
+    if (last < kStretch && span.begin != span.end) reinterpret_cast<uint8_t*>(ends)[last] = 1;
   }
 
-  // Takes the total of the row that is open before the tile, and returns the one after it.
+  // Takes the total of the row that is open before the stretch, and returns the one after it.
   __device__ Sums scan(Pack<Sums, kPerLane>& products, Sums before) {
     const int lane = lane_index();
     const uint2 own = ends[lane];
@@ -113,11 +113,11 @@ struct Exchange {
     return open.from_lane(kWarp - 1);
   }
 
-  // For a row that has entries in this tile, and ends in it.
-  __device__ Sums total_of(Local span, int tile) const {
-    const unsigned last = (span.end - 1u - tile) % kTile;
+  // For a row that has entries in this stretch, and ends in it.
+  __device__ Sums total_of(Local span, int stretch) const {
+    const unsigned last = (span.end - 1u - stretch) % kStretch;
     Sums sums = running[last / 4 % 2][last / kPerLane].at[last % 4];
-    if (span.begin < tile + static_cast<int>(last / kPerLane * kPerLane)) {
+    if (span.begin < stretch + static_cast<int>(last / kPerLane * kPerLane)) {
       sums.combine(carried[last / kPerLane]);
     }
     return sums;
@@ -139,8 +139,8 @@ struct Warp {
 
   template <typename Index>
   __device__ void fetch(Fetched<T, Index> (&fetched)[kPerLane], Cursor<T, Index> cursor,
-                        Local entries, int tile) const {
-    const int first = tile + threadIdx.x % kWarp * kPerLane;
+                        Local entries, int stretch) const {
+    const int first = stretch + threadIdx.x % kWarp * kPerLane;
     if (shape.aligned && first + kPerLane <= entries.end) {
       cursor.fetch_aligned(fetched);
     } else {
@@ -151,9 +151,9 @@ struct Warp {
   // The products of this lane's entries; those outside the chunk count as absent.
   template <typename Index>
   __device__ Pack<Sums, kPerLane> multiply(const Fetched<T, Index> (&fetched)[kPerLane],
-                                           const char* b, Local entries, int tile) {
-    const int first = tile + threadIdx.x % kWarp * kPerLane;
-    const bool whole = entries.begin <= tile && tile + kTile <= entries.end;
+                                           const char* b, Local entries, int stretch) {
+    const int first = stretch + threadIdx.x % kWarp * kPerLane;
+    const bool whole = entries.begin <= stretch && stretch + kStretch <= entries.end;
     const int b_row_bytes = pinned(shape.b_row_bytes);
     Pack<Sums, kPerLane> products;
 #pragma unroll
@@ -185,31 +185,33 @@ struct Warp {
     fetch(fetched, cursor, entries, 0);
     Sums open = Sums::identity();
 #pragma unroll 1
-    for (int tile = 0, row = 0; tile == 0 || tile < entries.end; tile += kTile) {
+    for (int stretch = 0, row = 0; stretch == 0 || stretch < entries.end; stretch += kStretch) {
       auto products = Pack<Sums, kPerLane>::filled(Sums::identity());
-      if (entries.end > 0) products = multiply(fetched, b, entries, tile);
+      if (entries.end > 0) products = multiply(fetched, b, entries, stretch);
       const Local span = rows.window(shape, row);
-      cursor = cursor + kTile;
-      fetch(fetched, cursor, entries, tile + kTile);
+      cursor = cursor + kStretch;
+      fetch(fetched, cursor, entries, stretch + kStretch);
 
-      rows.for_each_ending_by(shape, tile + kTile, row, span,
-                              [&](int, Local ended) { exchange.mark_end(ended, tile); });
+      rows.for_each_ending_by(shape, stretch + kStretch, row, span,
+                              [&](int, Local ended) { exchange.mark_end(ended, stretch); });
       __syncwarp();
       open = exchange.scan(products, open);
       __syncwarp();
-      row = rows.for_each_ending_by(shape, tile + kTile, row, span, [&](int index, Local ended) {
-        const int length = ended.end - ended.begin;
-        const Sums sums = length == 0 ? Sums::zero() : exchange.total_of(ended, tile);
-        if (index == head_row) {
-          partials.head<Sums>(blockIdx.z, chunk())[blockIdx.y] =
-              length == 0 ? Sums::identity() : sums;
-        } else if (p.stores_plainly) {
-          store_streaming(offset(plain_out, index, pinned(shape.out_row_bytes)), sums.rounded());
-        } else {
-          Epilogue<T, 1>(p, blockIdx.z, pinned(static_cast<int>(blockIdx.y)))
-              .store(first_row + index, sums, length);
-        }
-      });
+      row = rows.for_each_ending_by(
+          shape, stretch + kStretch, row, span, [&](int index, Local ended) {
+            const int length = ended.end - ended.begin;
+            const Sums sums = length == 0 ? Sums::zero() : exchange.total_of(ended, stretch);
+            if (index == head_row) {
+              partials.head<Sums>(blockIdx.z, chunk())[blockIdx.y] =
+                  length == 0 ? Sums::identity() : sums;
+            } else if (p.stores_plainly) {
+              store_streaming(offset(plain_out, index, pinned(shape.out_row_bytes)),
+                              sums.rounded());
+            } else {
+              Epilogue<T, 1>(p, blockIdx.z, pinned(static_cast<int>(blockIdx.y)))
+                  .store(first_row + index, sums, length);
+            }
+          });
       __syncwarp();
     }
     if (threadIdx.x % kWarp == 0) partials.tail<Sums>(blockIdx.z, chunk())[blockIdx.y] = open;
@@ -228,7 +230,7 @@ struct Warp {
     // The clamps matter only for row pointers that some warp will report.
     const int64_t first = max(min(places[0] - first_row, p.nnz), int64_t{0});
     const int64_t end = max(min(min(places[1] - end_rows[1], p.nnz), first + shape.chunk), first);
-    const int64_t origin = first & -64;  // tiles are then whole lines of the cache
+    const int64_t origin = first & -64;  // stretches are then whole lines of the cache
     const Local entries{pinned(static_cast<int>(first - origin)),
                         pinned(static_cast<int>(end - origin))};
     const Rows rows{pinned(a.pointer_address(first_row)),
@@ -236,7 +238,7 @@ struct Warp {
                     end_rows[1] - first_row, entries.begin};
 
     // Keeps device memory busy while the pointers are checked.
-    if (lane * 32 < min(entries.end, kTile)) {
+    if (lane * 32 < min(entries.end, kStretch)) {
       a.with_cursor(origin + lane * 32, [](auto cursor) { cursor.prefetch(); });
     }
     const int64_t began = max(a.pointer(first_row), int64_t{0});

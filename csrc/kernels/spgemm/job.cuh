@@ -9,7 +9,7 @@ namespace spmm::spgemm {
 
 constexpr int kBlockThreads = kBlockWarps * kWarp;
 constexpr int kCommonPieces = 2048;  // of rows that are not long
-constexpr int kTileRows = 1024;      // rows whose offsets one block adds up
+constexpr int kSectionRows = 1024;   // rows whose offsets one block adds up
 
 // What the survey found in one matrix.
 struct Findings {
@@ -112,8 +112,8 @@ struct Job {
   RowNote* notes;
   uint32_t* lists;       // two levels share an array, from its two ends
   uint32_t most_filled;  // rows of a that can have entries: the length of `notes` and of a list
-  int64_t* offsets;      // each row's count, and then the sum up to it within its tile
-  int64_t* tile_offsets;
+  int64_t* offsets;      // each row's count, and then the sum up to it within its section
+  int64_t* section_offsets;
 
   // Where a has fewer entries than rows, a row is known by its first entry.
   __device__ RowNote& note(uint32_t row, int64_t first_entry) const {
@@ -139,8 +139,8 @@ struct Job {
     if constexpr (kPhase == Phase::kCount) {
       task.size.outputs = min(task.size.products, task.size.span);
     } else if constexpr (kPhase == Phase::kFill) {
-      const int64_t before = row % kTileRows == 0 ? 0 : offsets[row - 1];
-      task.first_output = tile_offsets[row / kTileRows] + before;
+      const int64_t before = row % kSectionRows == 0 ? 0 : offsets[row - 1];
+      task.first_output = section_offsets[row / kSectionRows] + before;
       task.size.outputs = offsets[row] - before;
     } else {
       task.first_output = index_at(p.pattern.crow, row);

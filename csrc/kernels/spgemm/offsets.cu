@@ -1,5 +1,5 @@
 // Turns the rows' counts into offsets, lists the rows again now that their sizes are known, and
-// tells the host the total. A block adds up a tile of rows, and the last block the tiles.
+// tells the host the total. A block adds up a section of rows, and the last block the sections.
 #include <cub/block/block_scan.cuh>
 
 #include "kernels/spgemm/enlist.cuh"
@@ -8,7 +8,7 @@
 namespace spmm::spgemm {
 namespace {
 
-using Scan = cub::BlockScan<int64_t, kTileRows, cub::BLOCK_SCAN_WARP_SCANS>;
+using Scan = cub::BlockScan<int64_t, kSectionRows, cub::BLOCK_SCAN_WARP_SCANS>;
 
 __device__ int level_of(const Job& job, uint32_t row, int64_t outputs, int value_bytes) {
   Task task = job.task<Phase::kCount>(row);
@@ -18,32 +18,32 @@ __device__ int level_of(const Job& job, uint32_t row, int64_t outputs, int value
   return choose_level(task.size, value_bytes, job.limits);
 }
 
-__global__ __launch_bounds__(kTileRows, 2) void offsets_kernel(const __grid_constant__ Job job,
-                                                               int value_bytes, Report* report) {
+__global__ __launch_bounds__(kSectionRows, 2) void offsets_kernel(const __grid_constant__ Job job,
+                                                                  int value_bytes, Report* report) {
   __shared__ Scan::TempStorage exchange;
   await_previous_kernel();
   if (job.state->faulty) {
     if (blockIdx.x == 0 && threadIdx.x == 0) job.state->write(report, 0);
     return;
   }
-  const int64_t row = int64_t{blockIdx.x} * kTileRows + threadIdx.x;
+  const int64_t row = int64_t{blockIdx.x} * kSectionRows + threadIdx.x;
   const bool exists = row < job.p.a.rows;
   const int64_t outputs = exists ? job.offsets[row] : 0;
   const int level = exists ? level_of(job, row, outputs, value_bytes) : kNoLevel;
   int64_t through = 0;
   Scan(exchange).InclusiveSum(outputs, through);
   if (exists) job.offsets[row] = through;
-  if (threadIdx.x == kTileRows - 1) job.tile_offsets[blockIdx.x] = through;
+  if (threadIdx.x == kSectionRows - 1) job.section_offsets[blockIdx.x] = through;
   enlist(job, Phase::kFill, level, static_cast<uint32_t>(row));
   if (!is_last_block(&job.state->blocks_done)) return;
 
   int64_t total = 0;
-  for (int64_t first = 0; first < gridDim.x; first += kTileRows) {
-    const int64_t tile = first + threadIdx.x;
-    int64_t before = tile < gridDim.x ? load_once<int64_t>(job.tile_offsets + tile) : 0;
+  for (int64_t first = 0; first < gridDim.x; first += kSectionRows) {
+    const int64_t section = first + threadIdx.x;
+    int64_t before = section < gridDim.x ? load_once<int64_t>(job.section_offsets + section) : 0;
     int64_t sum = 0;
     Scan(exchange).ExclusiveSum(before, before, sum);
-    if (tile < gridDim.x) job.tile_offsets[tile] = total + before;
+    if (section < gridDim.x) job.section_offsets[section] = total + before;
     total += sum;
     __syncthreads();
   }
@@ -53,8 +53,8 @@ __global__ __launch_bounds__(kTileRows, 2) void offsets_kernel(const __grid_cons
 }  // namespace
 
 void launch_offsets(const Job& job, Report* report, cudaStream_t stream) {
-  const dim3 grid(static_cast<unsigned>(ceil_div(job.p.a.rows, kTileRows)));
-  launch("spgemm's row offsets", offsets_kernel, {grid, kTileRows}, stream, job,
+  const dim3 grid(static_cast<unsigned>(ceil_div(job.p.a.rows, kSectionRows)));
+  launch("spgemm's row offsets", offsets_kernel, {grid, kSectionRows}, stream, job,
          accumulator_bytes(job.p.dtype), report);
 }
 

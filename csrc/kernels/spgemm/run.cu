@@ -8,7 +8,7 @@ namespace spmm::spgemm {
 namespace {
 
 // Points the job into the scratch at `base`, and gives that scratch's size.
-int64_t lay_out(Job& job, uintptr_t base) {
+int64_t divide_scratch(Job& job, uintptr_t base) {
   int64_t used = 0;
   const auto take = [&]<typename T>(T*& array, int64_t count) {
     array = reinterpret_cast<T*>(base + used);
@@ -22,7 +22,7 @@ int64_t lay_out(Job& job, uintptr_t base) {
   take(job.lists, int64_t{kLevels / 2} * job.most_filled);
   if (!p.has_pattern()) {
     take(job.offsets, p.a.rows);
-    take(job.tile_offsets, ceil_div(p.a.rows, kTileRows));
+    take(job.section_offsets, ceil_div(p.a.rows, kSectionRows));
   }
   if (p.b.col.is_int64) take(job.narrowed, p.b.nnz);
   job.b_columns = p.b.col.is_int64 ? job.narrowed : static_cast<const uint32_t*>(p.b.col.data);
@@ -31,7 +31,7 @@ int64_t lay_out(Job& job, uintptr_t base) {
 
 Job job_of(const Call& call) {
   Job job{.p = call.problem, .limits = call.limits};
-  lay_out(job, reinterpret_cast<uintptr_t>(call.scratch));
+  divide_scratch(job, reinterpret_cast<uintptr_t>(call.scratch));
   return job;
 }
 
@@ -49,7 +49,7 @@ uint32_t fresh_seed() {
 
 int64_t scratch_bytes(const Problem& problem) {
   Job job{.p = problem};
-  return lay_out(job, 0);
+  return divide_scratch(job, 0);
 }
 
 void count(const Call& call, Report* report) {

@@ -36,7 +36,7 @@ bool converts(const Problem& p, Math math) {
 bool is_dense(const Problem& p) { return p.live == nullptr && !p.scans; }
 
 // Only a dense product may take scratch memory to copy `a`.
-bool can_stream(const Problem& p, Math math, int generation) {
+bool can_run_persistent(const Problem& p, Math math, int generation) {
   return generation >= kHopper && math != Math::kFma && p.inner > 0 &&
          (converts(p, math) || suits_copy_engine(w_operand(p))) &&
          (is_dense(p) || suits_copy_engine(a_operand(p)));
@@ -47,7 +47,7 @@ int64_t waves(const Problem& p, const Gpu& gpu, int rows) {
 }
 
 // In microseconds. A tile waits for L2, or for the team with the most steps.
-double streamed_time(const Problem& p, const Gpu& gpu, Math math, int rows, double live) {
+double persistent_time(const Problem& p, const Gpu& gpu, Math math, int rows, double live) {
   const int bytes = element_bytes(p.dtype);
   const double slabs = p.steps() * (1 - std::pow(1 - live, kStrips));
   const double blocks = p.steps() * live * std::min(p.strips(), kStrips);
@@ -60,10 +60,11 @@ double streamed_time(const Problem& p, const Gpu& gpu, Math math, int rows, doub
                  (3 + std::max({copying, multiplying, converting}));
 }
 
-void shape_streamed(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
-  const int most = most_streamed_rows(converts(p, choice.math));
+void shape_persistent(const Problem& p, const Gpu& gpu, const Overrides& overrides,
+                      Choice& choice) {
+  const int most = most_persistent_rows(converts(p, choice.math));
   const auto time = [&](int rows) {
-    return streamed_time(p, gpu, choice.math, rows, is_dense(p) ? 1 : 0.1);
+    return persistent_time(p, gpu, choice.math, rows, is_dense(p) ? 1 : 0.1);
   };
   choice.rows = overrides.small_tiles.value_or(time(kBlock) < time(most)) ? kBlock : most;
   choice.expects_dense = is_dense(p);
@@ -89,7 +90,7 @@ const char* why_cublas(const Problem& p, bool is_gemm, const Gpu& gpu, int gener
   if (p.dtype == DType::kFloat64) return "our kernels do not take float64";
   if (!is_gemm) return nullptr;
   if (p.dtype != DType::kFloat32 || p.tf32) return "it is faster where no operand has to be split";
-  if (!can_stream(p, choose_math(p, generation), generation)) {
+  if (!can_run_persistent(p, choose_math(p, generation), generation)) {
     return "its plain FMA is faster before Hopper, and on a short sum";
   }
   const double sgemm = 8 + 1.0 * p.rows * p.inner * p.width / (1.9e5 * gpu.multiprocessors);
@@ -112,9 +113,10 @@ Choice choose(const Problem& p, const Gpu& gpu, int generation, const Overrides&
           "it needs sm_80 or later");
   if (choice.kernel == Kernel::kBasic || !can_pipeline) return choice;
 
-  choice.streamed = choice.kernel == Kernel::kPipelined && can_stream(p, choice.math, generation);
-  if (choice.streamed) {
-    shape_streamed(p, gpu, overrides, choice);
+  choice.persistent =
+      choice.kernel == Kernel::kPipelined && can_run_persistent(p, choice.math, generation);
+  if (choice.persistent) {
+    shape_persistent(p, gpu, overrides, choice);
   } else {
     choice.stages = lockstep_stages(p, gpu);
     if (choice.math == Math::kFma) choice.stages = std::min(choice.stages, 2);
@@ -124,10 +126,10 @@ Choice choose(const Problem& p, const Gpu& gpu, int generation, const Overrides&
 
 double expected_time(const Problem& p, const Gpu& gpu, int generation, double live) {
   const Math math = choose_math(p, generation);
-  const double streamed =
-      std::min(streamed_time(p, gpu, math, kBlock, live),
-               streamed_time(p, gpu, math, most_streamed_rows(converts(p, math)), live));
-  return can_stream(p, math, generation) ? streamed : 4 * streamed;
+  const double persistent =
+      std::min(persistent_time(p, gpu, math, kBlock, live),
+               persistent_time(p, gpu, math, most_persistent_rows(converts(p, math)), live));
+  return can_run_persistent(p, math, generation) ? persistent : 4 * persistent;
 }
 
 Choice redo_choice(const Problem& p, const Gpu& gpu) {
@@ -137,7 +139,7 @@ Choice redo_choice(const Problem& p, const Gpu& gpu) {
 std::string Choice::describe(const Problem& p) const {
   std::ostringstream text;
   text << reason << " (tiles of " << rows << " x " << kGroupColumns << "; ";
-  if (streamed) {
+  if (persistent) {
     text << "TMA and wgmma" << (pairs ? ", in pairs of blocks" : "")
          << (window != 0 ? ", on regrouped strips" : "");
   } else {

@@ -31,25 +31,25 @@ SPMM_HOST_DEVICE constexpr int lockstep_stage_bytes(int element_bytes) {
   return (kLockstepRows + kGroupColumns) * kBlock * element_bytes;
 }
 
-// Whether the streamed kernel's threads rewrite w on its way in: to split it, or because the tensor
-// cores read floats only along k.
+// Whether the persistent kernel's threads rewrite w on its way in: to split it, or because the
+// tensor cores read floats only along k.
 SPMM_HOST_DEVICE constexpr bool converts_slabs(int element_bytes, Math math, bool w_along_k) {
   return math == Math::kSplit || (element_bytes == 4 && !w_along_k);
 }
 
-constexpr int most_streamed_rows(bool converts) { return converts ? 64 : 128; }
+constexpr int most_persistent_rows(bool converts) { return converts ? 64 : 128; }
 
 struct Choice {
   Kernel kernel = Kernel::kBasic;
   const char* reason = "";
   Math math = Math::kFma;
-  bool streamed = false;       // streamed.cu runs it, and else lockstep.cu
+  bool persistent = false;     // persistent.cu runs it, and else lockstep.cu
   int rows = kLockstepRows;    // of a thread block's tile
   int stages = 1;              // lockstep
-  bool expects_dense = false;  // streamed: fewer stages, each with room for every strip
-  bool pairs = false;          // streamed: two thread blocks share the copies of `a`
-  int window = 0;              // streamed: if not 0, so many groups first trade their strips
-  bool repack = false;         // streamed: `a` is first copied into aligned lines
+  bool expects_dense = false;  // persistent: fewer stages, each with room for every strip
+  bool pairs = false;          // persistent: two thread blocks share the copies of `a`
+  int window = 0;              // persistent: if not 0, so many groups first trade their strips
+  bool repack = false;         // persistent: `a` is first copied into aligned lines
 
   std::string_view name() const { return kKernelNames.at(static_cast<size_t>(kernel)); }
   std::string describe(const Problem& problem) const;

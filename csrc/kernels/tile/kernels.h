@@ -32,7 +32,7 @@ struct Job {
   uint8_t* redo = nullptr;
   bool is_redo = false;
 
-  // The strip at each place of each group, if they were regrouped. The streamed kernel only.
+  // The strip at each place of each group, if they were regrouped. The persistent kernel only.
   const int32_t* order = nullptr;
 
   SPMM_HOST_DEVICE int strip(int group, int place) const {
@@ -41,6 +41,6 @@ struct Job {
 };
 
 void launch_lockstep(const Job&, const Choice&, const Gpu&, cudaStream_t);
-void launch_streamed(const Job&, const Choice&, const Gpu&, cudaStream_t);
+void launch_persistent(const Job&, const Choice&, const Gpu&, cudaStream_t);
 
 }  // namespace spmm::tile

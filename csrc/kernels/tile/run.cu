@@ -68,7 +68,7 @@ void run(Problem p, const Choice& choice, const Gpu& gpu, void* scratch, cudaStr
     }
   }
   if (choice.math == Math::kSplit) job.redo = memory + scan_bytes(p) + order_bytes(p, choice);
-  (choice.streamed ? launch_streamed : launch_lockstep)(job, choice, gpu, stream);
+  (choice.persistent ? launch_persistent : launch_lockstep)(job, choice, gpu, stream);
   if (job.redo == nullptr) return;
   job.is_redo = true;
   launch_lockstep(job, redo_choice(p, gpu), gpu, stream);

@@ -1,10 +1,10 @@
 // The pipelined kernel of sm_90a, with the copy engine and wgmma.
 //
-// Persistent thread blocks take tiles of 32 to 128 rows by a group of the result. Four warps stream
-// the live blocks, with the slabs of w that they need, through a ring. Each of four teams takes two
-// strips, and never looks at the steps where both are dead. No team waits for another, so the
-// copies for the next tile run behind this one's stores. In a large product two thread blocks with
-// the same group fetch each live block for both.
+// Persistent thread blocks take regions of 32 to 128 rows by a group of the result. Four warps
+// stream the live blocks, with the slabs of w that they need, through a ring. Each of four teams
+// takes two strips, and never looks at the steps where both are dead. No team waits for another, so
+// the copies for the next region run behind this one's stores. In a large product two thread blocks
+// with the same group fetch each live block for both.
 //
 // On sparse input, bound by reading w from L2; on dense input, by the tensor cores.
 // Needs operands that suit a tensor map, unless they are converted.
@@ -12,10 +12,10 @@
 
 #include "kernels/common/launch.cuh"
 #include "kernels/tile/dispatch.cuh"
-#include "kernels/tile/streamed_ring.cuh"
+#include "kernels/tile/persistent_ring.cuh"
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#include "kernels/tile/streamed_copy.cuh"
-#include "kernels/tile/streamed_store.cuh"
+#include "kernels/tile/persistent_copy.cuh"
+#include "kernels/tile/persistent_store.cuh"
 #include "kernels/tile/subtotals.cuh"
 #endif
 
@@ -57,8 +57,8 @@ __device__ void multiply_strips(const Job& job, const Plan& plan, Buffers buffer
   StageCounter counter;
   unsigned ticket_parities = 0;
 #pragma unroll 1
-  for (unsigned index = blockIdx.x; index < plan.tiles; index += gridDim.x) {
-    const int group = plan.tile(index).group;
+  for (unsigned index = blockIdx.x; index < plan.regions; index += gridDim.x) {
+    const int group = plan.region(index).group;
     const uint32_t own = pinned(F::kSlabBytes + side_offset<T>(job.a.along_k, warp % 2));
     TeamSums<F> sums;
     Subtotals<F::kRows / 2> subtotals;
@@ -85,7 +85,7 @@ __device__ void multiply_strips(const Job& job, const Plan& plan, Buffers buffer
       });
     }
     if (F::kSplits && p.steps() > kStepsPerMove) subtotals.give_back(sum);
-    store_sums(job, sums, F::kSplits && is_idle, plan.tile(pinned(static_cast<int>(index))), warp,
+    store_sums(job, sums, F::kSplits && is_idle, plan.region(pinned(static_cast<int>(index))), warp,
                buffers);
   }
 }
@@ -93,8 +93,8 @@ __device__ void multiply_strips(const Job& job, const Plan& plan, Buffers buffer
 #endif
 
 template <typename F>
-__global__ void __launch_bounds__(F::kIsLight ? 1024 : kStreamedThreads, 1)
-    streamed_kernel(const __grid_constant__ Job job, const __grid_constant__ Plan plan) {
+__global__ void __launch_bounds__(F::kIsLight ? 1024 : kPersistentThreads, 1)
+    persistent_kernel(const __grid_constant__ Job job, const __grid_constant__ Plan plan) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(1024) char shared[];
   const Buffers buffers{shared_address(shared)};
@@ -146,22 +146,23 @@ void start(const Job& job, const Choice& choice, const Gpu& gpu, cudaStream_t st
   plan.groups = p.groups();
   plan.cluster = choice.pairs ? 2 : 1;
   const int64_t row_blocks = round_up(ceil_div(p.rows, F::kRows), plan.cluster);
-  plan.tiles = p.groups() * row_blocks;
+  plan.regions = p.groups() * row_blocks;
 
-  const dim3 grid(std::min<int64_t>(plan.tiles, gpu.multiprocessors & -plan.cluster));
-  reserve_shared(streamed_kernel<F>, kStreamedBytes);
-  launch("the streamed kernel", streamed_kernel<F>,
-         {grid, kStreamedThreads, kStreamedBytes, plan.cluster}, stream, job, plan);
+  const dim3 grid(std::min<int64_t>(plan.regions, gpu.multiprocessors & -plan.cluster));
+  reserve_shared(persistent_kernel<F>, kPersistentBytes);
+  launch("the persistent kernel", persistent_kernel<F>,
+         {grid, kPersistentThreads, kPersistentBytes, plan.cluster}, stream, job, plan);
 }
 
 }  // namespace
 
-void launch_streamed(const Job& job, const Choice& choice, const Gpu& gpu, cudaStream_t stream) {
+void launch_persistent(const Job& job, const Choice& choice, const Gpu& gpu, cudaStream_t stream) {
   dispatch_multiplier(
       job.p.dtype, choice.math, job.w.along_k, [&]<typename T>(Type<T>, auto math, auto along_k) {
         if constexpr (math.value != Math::kFma) {
           constexpr bool kAlongK = along_k.value || math.value == Math::kSplit;
-          constexpr int kRows = most_streamed_rows(converts_slabs(sizeof(T), math.value, kAlongK));
+          constexpr int kRows =
+              most_persistent_rows(converts_slabs(sizeof(T), math.value, kAlongK));
           (choice.rows == kBlock
                ? start<Form<T, math.value, kBlock, kAlongK>>
                : start<Form<T, math.value, kRows, kAlongK>>)(job, choice, gpu, stream);

@@ -1,8 +1,8 @@
-// How a team of the streamed kernel stores its sums: strip by strip, or where it can in whole lines
-// of the cache.
+// How a team of the persistent kernel stores its sums: strip by strip, or where it can in whole
+// lines of the cache.
 #pragma once
 
-#include "kernels/tile/streamed_multiply.cuh"
+#include "kernels/tile/persistent_multiply.cuh"
 
 namespace spmm::tile {
 
@@ -95,17 +95,17 @@ __device__ void store_squares(const Job& job, const TeamSums<F>& sums, int row, 
 }
 
 template <typename F>
-__device__ void store_sums(const Job& job, const TeamSums<F>& sums, bool is_idle, Tile tile,
+__device__ void store_sums(const Job& job, const TeamSums<F>& sums, bool is_idle, Region region,
                            int warp, Buffers buffers) {
-  const int row = tile.row_block * F::kRows;
+  const int row = region.row_block * F::kRows;
   if constexpr (sizeof(typename F::T) == 2 && F::kRows > kBlock) {
     const int first = warp / 4 * 2;
-    const int2 strips{job.strip(tile.group, first), job.strip(tile.group, first + 1)};
+    const int2 strips{job.strip(region.group, first), job.strip(region.group, first + 1)};
     if (is_plain_interior(job, row + F::kRows, max(strips.x, strips.y))) {
       return store_squares(job, sums, row, strips, warp, buffers.staging(first));
     }
   }
-  store_strip(job, sums, is_idle, row, job.strip(tile.group, warp / 2), warp,
+  store_strip(job, sums, is_idle, row, job.strip(region.group, warp / 2), warp,
               buffers.staging(warp / 2));
 }
 

@@ -1,4 +1,4 @@
-// The main loop's step on sm_90a, for dense and tile-sparse products alike.
+// The main loop's step on sm_90a, for dense and region-sparse products alike.
 //
 // A team computes the transpose of its part of the result. Each warp holds a side, 16 columns of a
 // block of `a`, in registers, where any layout can be read and dead parts become zeros. The tensor
@@ -6,8 +6,8 @@
 #pragma once
 
 #include "kernels/common/wgmma.cuh"
+#include "kernels/tile/persistent_ring.cuh"
 #include "kernels/tile/split.cuh"
-#include "kernels/tile/streamed_ring.cuh"
 
 namespace spmm::tile {
 

@@ -1,9 +1,9 @@
-// How the streamed kernel's operands get on chip: the copying warps take the stages in turn.
+// How the persistent kernel's operands get on chip: the copying warps take the stages in turn.
 #pragma once
 
 #include "kernels/common/wgmma.cuh"
+#include "kernels/tile/persistent_ring.cuh"
 #include "kernels/tile/split.cuh"
-#include "kernels/tile/streamed_ring.cuh"
 
 namespace spmm::tile {
 
@@ -80,14 +80,14 @@ __device__ inline BoxPlace box_place(Corner corner, bool along_k) {
   return along_k ? BoxPlace{corner.k, corner.outer} : BoxPlace{corner.outer, corner.k};
 }
 
-// Brings the first tiles' rows of w into L2 while the scan still runs. The thread blocks of a row
+// Brings the first regions' rows of w into L2 while the scan still runs. The thread blocks of a row
 // share the work.
 template <typename F>
 __device__ void warm_w(const Problem& p, const Plan& plan) {
-  const Tile tile = plan.tile(blockIdx.x);
-  const int step = threadIdx.x * p.groups() + tile.group;
+  const Region region = plan.region(blockIdx.x);
+  const int step = threadIdx.x * p.groups() + region.group;
   if (step < p.steps())
-    prefetch_box(plan.w, box_place({step * kBlock, tile.row_block * F::kRows}, F::kSlabAlongK));
+    prefetch_box(plan.w, box_place({step * kBlock, region.row_block * F::kRows}, F::kSlabAlongK));
 }
 
 struct Stage {
@@ -162,13 +162,13 @@ __device__ void copy_stages(const Job& job, const Plan& plan, Buffers buffers, i
   const int lane = lane_index();
   StageCounter counter;
 #pragma unroll 1
-  for (unsigned index = blockIdx.x; index < plan.tiles; index += gridDim.x) {
-    const Tile tile = plan.tile(index);
-    const int strip = job.strip(tile.group, lane % kStrips);
+  for (unsigned index = blockIdx.x; index < plan.regions; index += gridDim.x) {
+    const Region region = plan.region(index);
+    const int strip = job.strip(region.group, lane % kStrips);
     Ordinals ordinals;
 #pragma unroll 1
     for (int first = 0; first < p.steps(); first += kWarp) {
-      const StageCounter::Step step = counter.count(plan, live_word(p, tile.group, first + lane));
+      const StageCounter::Step step = counter.count(plan, live_word(p, region.group, first + lane));
       if (p.strip_starts != nullptr) ordinals.advance(step.word);
       const int part = step.number % kCopiers != copier;
       const unsigned number = step.number + part;
@@ -179,7 +179,7 @@ __device__ void copy_stages(const Job& job, const Plan& plan, Buffers buffers, i
                  const Stage stage{key & 255,
                                    static_cast<int>(key >> 8 & 255),
                                    __shfl_sync(kAllLanes, word, key >> 16),
-                                   {at * kBlock, tile.row_block * F::kRows},
+                                   {at * kBlock, region.row_block * F::kRows},
                                    a_corner(p, strip, at, ordinals.at(key >> 16))};
                  if constexpr (F::kConverts) {
                    SlabConverter<F> converter(job, stage.w);

@@ -1,4 +1,4 @@
-// The streamed kernel's plan, its shared memory, and the order of the stages in its ring.
+// The persistent kernel's plan, its shared memory, and the order of the stages in its ring.
 //
 // A stage holds a slab of w and the blocks of `a` that are live at its step. A step with more live
 // blocks than a stage has room for takes two stages, one for each half of the teams.
@@ -13,7 +13,7 @@ namespace spmm::tile {
 // A team is four warps that multiply two strips together.
 constexpr int kTeams = kStrips / 2;
 constexpr int kCopiers = 4;  // warps
-constexpr int kStreamedThreads = (4 * kTeams + kCopiers) * kWarp;
+constexpr int kPersistentThreads = (4 * kTeams + kCopiers) * kWarp;
 constexpr int kRingBytes = 192 << 10;
 
 // Barriers go round a ring of their own. A copier waits for stages that other copiers filled; with
@@ -22,9 +22,9 @@ constexpr int kBarrierRing = 16;
 constexpr int kDepths[] = {12, 8, 6, 4};
 
 constexpr int kBarriers = (2 + kTeams) * kBarrierRing;
-constexpr int kStreamedBytes = kRingBytes + kStrips * kStagingBytes + kBarriers * Barrier::kBytes;
+constexpr int kPersistentBytes = kRingBytes + kStrips * kStagingBytes + kBarriers * Barrier::kBytes;
 
-struct Tile {
+struct Region {
   int row_block;
   int group;
 };
@@ -38,9 +38,9 @@ struct Plan {
   int room;          // for blocks in a stage: half of the strips, or all
   int stage_bytes;
   unsigned groups;
-  unsigned tiles;
+  unsigned regions;
 
-  __device__ Tile tile(unsigned index) const {
+  __device__ Region region(unsigned index) const {
     const unsigned together = index >> (cluster - 1);
     return {static_cast<int>(together / groups * cluster + (index & (cluster - 1))),
             static_cast<int>(together % groups)};
