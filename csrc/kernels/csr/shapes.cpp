@@ -1,3 +1,6 @@
+// Launch shapes, and the cost models behind them. Times in clocks count the cycles of one
+// multiprocessor. choice.cpp gives the score of the whole rule; a number here is an estimate unless
+// a measurement stands beside it.
 #include "kernels/csr/shapes.h"
 
 #include <cmath>
@@ -33,7 +36,10 @@ int power_of_two(const Overrides& overrides, Setting which, int own, int least, 
 double real(int64_t count) { return static_cast<double>(count); }
 
 // Copying b costs about four gathers of each of its rows, and saves most where its columns are not
-// adjacent: there every element gathered in place costs a whole sector.
+// adjacent: there every element gathered in place costs a whole sector. The thresholds are the
+// least columns, multiplications, and entries for each row of b. With the copy, uniform4096x40 at
+// 4096 columns takes 188 us on an H100 for a column-major float32 b, against 138 us for a row-major
+// one.
 bool repack_pays(const Problem& p) {
   if (p.b.col_stride != 1) return p.width >= 3 && p.nnz * p.width >= 1'000'000 && p.nnz >= p.inner;
   return p.width >= 12 && p.nnz * p.width >= 10'000'000 && p.nnz >= 32 * p.inner;
@@ -49,27 +55,33 @@ void choose_access(const Problem& p, const Overrides& overrides, Choice& choice)
   choice.vector = in_vectors || choice.repack || is_panel ? vector_elements(p.dtype) : 1;
 }
 
+// Interleaving lets lanes store side by side where the result's rows are not whole vectors.
 bool interleaving_pays(const Problem& p, const Choice& choice) {
   return choice.repack && p.out_col_stride == 1 && p.width % choice.vector != 0;
 }
 
 // Where even a 128-byte panel of b outgrows L2, all blocks should work on the same panel at a time.
+// A panel of 200,000 rows takes 26 MB.
 bool panel_outgrows_l2(const Problem& p) { return p.inner > 200'000; }
 
-// Panels of 128 bytes keep the most rows of b in L1. Wider ones spend fewer instructions on each
-// column, which pays for short rows over a small b, and suit device memory better. Where rows do
-// not start on cache lines, each panel also shares a line with the next.
+// The most lanes across a panel of the staged kernel. Panels of 128 bytes (8 lanes) keep the most
+// rows of b in L1. Wider ones spend fewer instructions on each column, which pays for short rows (a
+// mean under 64 entries) over a small b (up to 2560 rows), and suit device memory better. Where
+// rows do not start on cache lines, each panel also shares a line with the next. The rule misses on
+// stencil64 at 100 to 300 columns, which would take 20 to 35% less time on an H100 with narrower
+// panels.
 int staged_lanes(const Problem& p, int vector) {
   if (vector == 1 || (p.inner <= 2560 && p.mean_row() < 64)) return kWarp;
   if (p.width * element_bytes(p.dtype) % kPanelBytes != 0) return kWarp;
   return panel_outgrows_l2(p) ? 16 : 8;
 }
 
-// Blocks run in waves, and a last wave that is nearly empty still costs half of a full one.
+// The staged kernel's time, in units of one entry walked by a group of lanes. Blocks run in waves,
+// and a last wave that is nearly empty still costs half of a full one.
 double staged_cost(const Problem& p, const Gpu& gpu, const Choice& choice, int64_t panels) {
-  constexpr double kStaging = 40;  // in entries walked by a group, as are the next two
-  constexpr double kFinishing = 4;
-  const double joining = choice.overlap > 0 ? 0 : 20;
+  constexpr double kStaging = 40;   // bringing a chunk on chip
+  constexpr double kFinishing = 4;  // completing the rows that span groups, for each panel
+  const double joining = choice.overlap > 0 ? 0 : 20;  // the join kernel
   const int64_t blocks =
       ceil_div(p.nnz, choice.chunk - choice.overlap) * ceil_div(panels, choice.passes) * p.batch;
   const double waves = real(blocks) / (gpu.multiprocessors * kStagedBlocks);
@@ -86,6 +98,8 @@ void shape_staged(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
   // Every group walks a multiple of eight entries. Larger chunks would need over 48 KiB on chip.
   const int64_t step = std::max(kThreads, kThreads / choice.across * 8);
   const int64_t most = choice.across == kWarp ? 1536 : 2048;
+  // A block takes up to 4 panels in turn, to stage its chunk once for them all. It takes one where
+  // b has so many rows that all blocks should be on the same panel.
   const bool in_step = panel_outgrows_l2(p) || (choice.vector == 1 && p.inner > 32'768);
   const int64_t most_passes = in_step ? 1 : std::min<int64_t>(panels, 4);
 
@@ -104,21 +118,24 @@ void shape_staged(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
     }
   }
   // Neighbouring panels of unaligned rows share lines of the result. Where writing a huge one is
-  // most of the work, a block writes whole rows, before those lines can leave L2 half done.
+  // most of the work (over 400 MB, and under 10 entries a row), a block takes 512 entries through
+  // up to 32 panels, before those lines can leave L2 half done.
   const int64_t row_bytes = p.width * element_bytes(p.dtype);
   if (row_bytes % 32 != 0 && panels > 4 && p.mean_row() < 10 && p.rows * row_bytes > 400'000'000) {
     choice.chunk = 512;
     choice.overlap = 0;
     choice.passes = static_cast<int>(std::min<int64_t>(panels, 32));
   }
-  // As a fallback it mostly has nothing to do, and few blocks are quickest at that.
+  // As the panel kernel's fallback, the staged kernel mostly has nothing to do, and few blocks are
+  // quickest at that.
   if (choice.kernel == Kernel::kPanel && panels >= 64) choice.passes *= 2;
   choice.chunk = round_up(setting(overrides, Setting::kChunk, choice.chunk, 1, most), step);
   choice.passes = static_cast<int>(setting(overrides, Setting::kPasses, choice.passes, 1, 1 << 16));
   choice.interleaves = interleaving_pays(p, choice) && choice.across >= kInterleavedVectors;
 }
 
-// Whole waves of warps, each with enough work to pay for its search.
+// Cuts the work into whole waves of warps. A warp gets at most 16,384 entries and rows, and at
+// least 192, to pay for its search.
 void shape_stream(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
   require(has_32_bit_row_stride(p), "it needs the rows of b to lie under 2 GiB apart");
   const double per_warp =
@@ -135,10 +152,14 @@ void shape_rows(const Problem& p, const Gpu& gpu, const Overrides& overrides, Ch
   choice.across = power_of_two(overrides, Setting::kAcross, lanes, 1, most);
   if (choice.kernel == Kernel::kBlock) choice.along = kThreads / choice.across;
   if (choice.kernel == Kernel::kVector) {
-    // A small product has lanes to spare, and ends when its longest row does.
+    // A small product has lanes to spare, and ends when its longest row does. So up to 32,768 rows
+    // times lanes across, a row gets a group of lanes for each entry of the mean, and beyond that
+    // one for every four.
     const double wanted = p.mean_row() / (p.rows * choice.across <= 32'768 ? 1 : 4);
     const int groups = kWarp / choice.across;
     int along = power_of_two_up_to(std::max<int64_t>(std::llround(wanted), 2), groups);
+    // A multiprocessor holds 1024 of the kernel's threads, and a small product should take one
+    // wave.
     while (is_small && along > 4 &&
            p.rows * choice.across * along > int64_t{1024} * gpu.multiprocessors) {
       along /= 2;
@@ -146,9 +167,12 @@ void shape_rows(const Problem& p, const Gpu& gpu, const Overrides& overrides, Ch
     choice.along = power_of_two(overrides, Setting::kAlong, along, 1, groups);
   }
   const int teams = kThreads / (choice.across * choice.along);
+  // A small product takes each block's rows from all over the matrix, in runs that fill 8 lanes.
   const int run = is_small ? std::max(8 * teams / kThreads, 1) : teams;
   choice.run = std::min(teams, power_of_two(overrides, Setting::kRun, run, 1, kThreads));
-  // Without repeats no row is longer than K. Where that is short, one launch is enough.
+  // A chunk is 32 entries for each group of a block's lanes. Without repeats no row is longer than
+  // K; where that and the mean are within four chunks, blocks share no rows, and one launch is
+  // enough.
   const int64_t chunk = std::max(kThreads / choice.across * 32, 1024);
   const bool shares_rows = std::min(p.nnz, p.inner) > 4 * chunk || p.nnz > 4 * chunk * p.rows;
   choice.chunk = setting(overrides, Setting::kChunk, shares_rows ? chunk : 0, 0, 1 << 30);
@@ -156,7 +180,8 @@ void shape_rows(const Problem& p, const Gpu& gpu, const Overrides& overrides, Ch
           "a has too many rows for it");
 }
 
-// A card with room for it gets a finer ring, whose wider window leaves fewer gaps.
+// A card with over 200,000 bytes of shared memory for a block gets a finer ring, whose wider window
+// (5 or 6 buffers of 7, against 2 of 3) leaves fewer gaps.
 PanelShape panel_ring(const Problem& p, const Gpu& gpu) {
   const bool is_fine = gpu.shared_bytes > 200'000;
   PanelShape shape;
@@ -176,7 +201,8 @@ int64_t panel_regions(const Problem& p, int threads) {
   return ceil_div(p.rows, threads) * panels * (p.shares_a() ? p.batch : 1);
 }
 
-// The entries and gaps that a lane gets, among rows with random columns.
+// The entries and gaps that a lane gets, among rows with random columns: the mean row, 1.5 standard
+// deviations for the longest row of its slice, and 0.6 gaps for each window of phases.
 double panel_slots(const Problem& p, const Gpu& gpu) {
   const PanelShape ring = panel_ring(p, gpu);
   return p.mean_row() + 1.5 * std::sqrt(p.mean_row()) + 0.6 * ring.phases / ring.window;
@@ -186,7 +212,10 @@ double panel_steps(const Problem& p, const Gpu& gpu) {
   return panel_slots(p, gpu) / panel_step_entries(element_bytes(p.dtype));
 }
 
-// In clocks. Fewer than 1024 threads do not keep shared memory busy.
+// The panel kernel's time in clocks. For each row, a region takes 1.05 a slot (1.7 in half
+// precision) and 6 besides; and it takes 3.5 for each row of b that passes through the ring. Fewer
+// than the most threads do not keep shared memory busy, which `idle` charges for. Measured on an
+// H100: 127 us in float32 and 104 us in float16, for uniform4096x40 at 4096 columns.
 double panel_cost(const Problem& p, const Gpu& gpu, int threads) {
   const double idle = std::sqrt(real(max_panel_threads(element_bytes(p.dtype))) / threads);
   const double per_slot = (element_bytes(p.dtype) == 2 ? 1.7 : 1.05) * (1 + idle) / 2;
@@ -235,16 +264,23 @@ bool panel_pays(const Problem& p, const Gpu& gpu) {
   if (real(affordable_panel_capacity(p, *ring)) < 1.5 * panel_steps(p, gpu)) {
     return false;
   }
-  // On an odd width `staged` takes its widest panels, of which L1 holds fewer rows.
+  // On an odd width `staged` takes its widest panels, of which L1 holds fewer rows, and is charged
+  // a fifth more. On an H100 the choice is over 10% off in about one in eight of the 102 odd-width
+  // cases that the rule was fitted on.
   const double odd = p.width % vector_elements(p.dtype) == 0 ? 1 : 1.2;
+  // Both times are in clocks. `staged` has a fixed cost of 20,000.
   const double staged = odd * (20'000 + staged_clocks(p, gpu) * real(p.shares_a() ? p.batch : 1));
+  // Packing has a fixed cost of 10,000, and the multiprocessors share 6 for each entry and 250 for
+  // each row. On an H100, uniform4096x40 at 4096 columns takes 138 us with packing, and 127
+  // without.
   const double packing = 10'000 + (6 * real(p.nnz) + 250 * real(p.rows)) / gpu.multiprocessors;
-  constexpr double kMargin = 1.12;  // for rows less even than random ones
+  constexpr double kMargin = 1.12;  // allows for rows that are less even than random ones
   return kMargin * (packing + packed_panel_clocks(p, gpu)) < staged;
 }
 
 double staged_clocks(const Problem& p, const Gpu& gpu) {
-  // For each entry and 128 bytes: more once a panel outgrows L1.
+  // For each 128 bytes of width, an entry takes 2.1 clocks (3.1 in half precision) and a row 12. An
+  // entry takes 0.8 more where it misses L1, which is taken to hold half the card's shared memory.
   const double missing =
       std::max(0.0, 1 - 0.5 * gpu.shared_bytes / real(std::max<int64_t>(p.inner, 1) * kPanelBytes));
   const double per_entry = (element_bytes(p.dtype) == 2 ? 3.1 : 2.1) + 0.8 * missing;

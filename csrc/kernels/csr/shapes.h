@@ -7,10 +7,11 @@
 
 namespace spmm::csr {
 
-// Up to here a product with a vector takes hardly longer than a launch.
+// Up to this many entries, a product with a vector takes hardly longer than a launch. An estimate.
 constexpr int64_t kSmallEntries = 300'000;
 
-// What every kernel but the row kernels needs.
+// Whether M, K and the bytes of a row of the result are below 2^31, as every kernel but the row
+// kernels needs.
 bool fits_32_bits(const Problem& problem);
 
 bool has_32_bit_row_stride(const Problem& problem);
@@ -25,7 +26,8 @@ double packed_panel_clocks(const Problem& problem, const Gpu& gpu);
 // How b's rows are divided into phases on this card, if the panel kernel can take that many.
 std::optional<PanelShape> panel_phases_for(const Problem& problem, const Gpu& gpu);
 
-// The panel kernel on a layout of the given phases and capacity.
+// The choice that runs the panel kernel on a layout that is packed already, with the given phases
+// and capacity.
 Choice prepacked_panel(const Problem& problem, const Gpu& gpu, const PanelShape& layout);
 
 // Fills in all of `choice` but its kernel and reason.

@@ -10,18 +10,19 @@ namespace spmm::spgemm {
 constexpr int kLevels = 6;
 constexpr int kBlockWarps = 1 << (kLevels - 1);
 
-constexpr int kLaneItems = 16;
-constexpr int kMaxSortItems = 256;
-constexpr int kMaxRowPieces = 64;
-constexpr int kMaxDepth = 6;
+constexpr int kLaneItems = 16;      // the most products of a row that one lane takes
+constexpr int kMaxSortItems = 256;  // the most products that a warp sorts
+constexpr int kMaxRowPieces = 64;   // the most blocks that share a row
+constexpr int kMaxDepth = 6;        // the most levels of a trie, each for 5 bits of a key
 
-// Any values within `is_sound` give the right result; tests shrink them to reach every path.
+// Any values within `is_sound` give the right result; tests shrink them to reach every path. The
+// defaults are estimates.
 struct Limits {
-  int warp_bytes = 0;            // shared memory
-  int lane_products = 0;         // the most for one lane
-  int sort_products = 0;         // the most that a warp sorts
+  int warp_bytes = 0;            // shared memory for each warp
+  int lane_products = 0;         // the most products of a row that one lane takes
+  int sort_products = 0;         // the most products that a warp sorts
   int thread_products = 0;       // beyond this many for each thread, a team doubles
-  int piece_products = 1 << 18;  // twice this many, and blocks share a row
+  int piece_products = 1 << 18;  // in a piece; blocks share a row of twice this many
   int dense_columns = 3;         // for each product, the most columns of a dense accumulator
   int bitmap_words = 2;          // for each key, the most words at the top of a trie
 };
@@ -30,17 +31,18 @@ struct Limits {
 Limits limits_for(int64_t rows, double products, int value_bytes, const Gpu& gpu);
 bool is_sound(const Limits& limits, int value_bytes, const Gpu& gpu);
 
-// Counts stop at the largest that fits.
+// The sizes of one row of the product. A count that does not fit is UINT32_MAX.
 struct Row {
-  uint32_t entries;   // of a
+  uint32_t entries;   // in the row of a
   uint32_t products;  // the entries of the rows of b that those refer to
-  uint32_t span;      // from the first column that can occur to the last
-  uint32_t outputs;   // while they are being counted, an upper bound
+  uint32_t span;      // columns, from the first that can occur to the last
+  uint32_t outputs;   // entries of the result; until they are counted, an upper bound
 };
 
 enum class Worker : uint8_t { kNone, kLane, kSort, kTeam };
 
-// A sort key holds a column above the number of its product.
+// How many keys a warp sorts for so many products. A 32-bit key holds a column above the number of
+// its product, so the span times this must fit.
 SPMM_HOST_DEVICE inline int sort_items(uint32_t products) {
   return products <= 32 ? 32 : products <= 64 ? 64 : products <= 128 ? 128 : kMaxSortItems;
 }
@@ -52,13 +54,15 @@ SPMM_HOST_DEVICE inline Worker choose_worker(const Row& row, const Limits& limit
            uint64_t{row.span} * items < uint64_t{1} << 32;
   };
   if (fits(limits.lane_products, kLaneItems, kLaneItems, kLaneItems)) return Worker::kLane;
+  // A row of over 64 products with no more columns than products is left to a team's dense table.
   const bool crowded = row.products > 64 && row.span <= row.products;
   return !crowded && fits(limits.sort_products, 32, kMaxSortItems, sort_items(row.products))
              ? Worker::kSort
              : Worker::kTeam;
 }
 
-// Each warp's part of the list of b's rows that its team walks, and words to exchange.
+// The bytes that each warp sets aside: two words and a weight for each of 32 rows of b that its
+// team walks, and 32 bytes to exchange.
 SPMM_HOST_DEVICE constexpr int staging_bytes(int value_bytes) { return 32 * (9 + value_bytes); }
 
 SPMM_HOST_DEVICE inline uint32_t table_bytes(int level, int value_bytes, const Limits& limits) {
@@ -83,7 +87,8 @@ SPMM_HOST_DEVICE constexpr uint32_t top_words(uint32_t span, int depth) {
   return in_fours(((span - 1) >> (5 * depth)) + 1);
 }
 
-// A slot's value; and in a deep trie its key, and a word and a rank on each lower level.
+// The bytes for each slot: its value; and in a deep trie its key, and a word and a rank on each
+// lower level.
 SPMM_HOST_DEVICE constexpr uint32_t slot_bytes(int depth, int value_bytes) {
   return value_bytes + (depth > 1 ? 8 * depth - 4 : 0);
 }
@@ -93,7 +98,8 @@ SPMM_HOST_DEVICE inline uint32_t window_width(uint32_t span, uint64_t needed, ui
   return static_cast<uint32_t>((span + windows - 1) / windows);
 }
 
-// For a row too sparse for a bitmap and too long for one window.
+// Plans a deep trie for a row too sparse for a bitmap and too long for one window. The trie deepens
+// until its top, at 8 bytes a word, takes at most a quarter of the table.
 SPMM_HOST_DEVICE inline Plan deep_windows(const Row& row, uint32_t bytes, int value_bytes) {
   int depth = 2;
   while (depth < kMaxDepth && top_words(row.span, depth) * 8 > bytes / 4) ++depth;
@@ -103,15 +109,17 @@ SPMM_HOST_DEVICE inline Plan deep_windows(const Row& row, uint32_t bytes, int va
   return {Table::kTrie, false, width, capacity, depth, words};
 }
 
+// A hash table has 8 slots for each product, or as many as fit.
 SPMM_HOST_DEVICE constexpr uint32_t hash_slots(uint32_t products, uint32_t bytes) {
   return products < bytes / 32 ? 8 * products : bytes / 4;
 }
 
 SPMM_HOST_DEVICE inline Plan plan_count(const Row& row, uint32_t bytes, const Limits& limits) {
   const uint32_t words = top_words(row.span, 1);
+  // Counting needs no ranks, so a bitmap may have four times the usual words. Up to 128 always do.
   const bool suits_bitmap = words <= uint64_t{row.products} * 4 * limits.bitmap_words + 128;
   if (suits_bitmap && words <= bytes / 4) return {Table::kTrie, true, row.span, 0, 1, words};
-  // At most half full, so that probes are short and always end.
+  // A hash table is at most half full, so that probes are short and always end.
   if (row.products <= bytes / 8) {
     return {Table::kHash, true, row.span, hash_slots(row.products, bytes)};
   }
@@ -136,6 +144,8 @@ SPMM_HOST_DEVICE inline Plan plan_values(const Row& row, uint32_t bytes, int val
     if (words == 4) break;
   }
 
+  // No table holds the whole row, so it is taken in windows: of a dense table if half its columns
+  // occur, else of a bitmap with up to 4 words for each output, and else of a deep trie.
   if (outputs >= row.span / 2) {
     const uint32_t width = window_width(row.span, row.span, bytes / value_bytes & ~3u);
     return {Table::kDense, false, width, in_fours(width)};
@@ -158,7 +168,8 @@ SPMM_HOST_DEVICE inline Plan plan_table(const Row& row, int level, int value_byt
                      limits);
 }
 
-// The smallest team with enough threads and memory: small teams hide each other's waits.
+// The smallest team with enough threads and memory: small teams hide each other's waits. An entry
+// of a counts as the work of 4 products.
 SPMM_HOST_DEVICE inline int choose_level(const Row& row, int value_bytes, const Limits& limits) {
   const uint64_t work =
       uint64_t{4} * row.entries + (row.products > row.outputs ? row.products : row.outputs);

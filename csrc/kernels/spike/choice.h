@@ -27,13 +27,13 @@ constexpr int64_t stacked_inner(int64_t inner) { return 3 * round_up(inner, 8) +
 // the slice that starts at `begin`.
 int64_t slice_end(int64_t inner, int64_t begin);
 
-// For code of a generation of tile/choice.h.
+// Whether the product can go through bfloat16 terms. tile/choice.h defines the generations.
 bool can_stack(const Problem& problem, int generation);
 
 // What else decides whether, and how well, float32 goes through bfloat16 terms.
 struct Terms {
-  bool can_run = false;  // `can_stack` holds, and PyTorch does not allow TF32
-  bool are_ready = false;
+  bool can_run = false;    // `can_stack` holds, and PyTorch does not allow TF32
+  bool are_ready = false;  // the weights' terms were made before the call
 };
 
 Choice choose(const Problem& problem, Terms terms);

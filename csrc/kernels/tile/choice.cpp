@@ -1,4 +1,5 @@
-// The selection rule. Its constants were fitted on Hopper; docs/tiles.md states it in words.
+// The selection rule. docs/tiles.md states it in words. Its constants were fitted on Hopper, but
+// have no scores of their own: each is an estimate unless a measurement stands beside it.
 #include "kernels/tile/choice.h"
 
 #include <algorithm>
@@ -16,7 +17,7 @@ void require(bool condition, const char* message) {
 Math choose_math(const Problem& p, int generation) {
   if (generation < (p.dtype == DType::kFloat16 ? kTuring : kAmpere)) return Math::kFma;
   if (p.dtype != DType::kFloat32 || p.tf32) return Math::kTensor;
-  // On so short a sum, splitting is neither faster nor as accurate.
+  // On a sum of up to 64 products, splitting is neither faster nor as accurate.
   return p.inner <= 64 ? Math::kFma : Math::kSplit;
 }
 
@@ -35,7 +36,8 @@ bool converts(const Problem& p, Math math) {
 
 bool is_dense(const Problem& p) { return p.live == nullptr && !p.scans; }
 
-// Only a dense product may take scratch memory to copy `a`.
+// The copy engine must be able to read w, unless threads convert it, and `a`. Only a dense product
+// may take scratch memory to copy an `a` that it cannot read.
 bool can_run_persistent(const Problem& p, Math math, int generation) {
   return generation >= kHopper && math != Math::kFma && p.inner > 0 &&
          (converts(p, math) || suits_copy_engine(w_operand(p))) &&
@@ -46,15 +48,22 @@ int64_t waves(const Problem& p, const Gpu& gpu, int rows) {
   return ceil_div(ceil_div(p.rows, rows) * p.groups(), gpu.multiprocessors);
 }
 
-// In microseconds. A tile waits for L2, or for the team with the most steps.
+// The persistent kernel's time in microseconds, with regions of `rows` rows and that share of the
+// blocks of `a` live. A call takes 5, and each wave of regions 3 plus the slowest of copying,
+// multiplying and converting. Measured on an H100 at M = K = N = 4096 with a tenth live, scan
+// included: 80 us in bfloat16 and 132 us in TF32.
 double persistent_time(const Problem& p, const Gpu& gpu, Math math, int rows, double live) {
   const int bytes = element_bytes(p.dtype);
   const double slabs = p.steps() * (1 - std::pow(1 - live, kStrips));
   const double blocks = p.steps() * live * std::min(p.strips(), kStrips);
+  // A multiprocessor reads 5e4 bytes a microsecond from L2. An H100's peak is 7.4 TB/s in all.
   const double copying = (slabs * rows + blocks * kBlock) * kBlock * bytes / 5e4;
+  // A team's step takes a fixed time in microseconds, and some more for each row.
   const double per_step = math == Math::kSplit ? 0.62 + rows / 85.0 : 0.3 + rows * bytes / 1000.0;
   const double team_steps = p.steps() * (1 - (1 - live) * (1 - live));
+  // The root is how far the busiest team's steps lie above the mean.
   const double multiplying = per_step * (team_steps + (1 - live) * std::sqrt(2 * team_steps));
+  // The copying warps convert 130 rows of a slab in a microsecond.
   const double converting = converts(p, math) ? slabs * rows / 130 : 0;
   return 5 + static_cast<double>(waves(p, gpu, rows)) *
                  (3 + std::max({copying, multiplying, converting}));
@@ -63,6 +72,7 @@ double persistent_time(const Problem& p, const Gpu& gpu, Math math, int rows, do
 void shape_persistent(const Problem& p, const Gpu& gpu, const Overrides& overrides,
                       Choice& choice) {
   const int most = most_persistent_rows(converts(p, choice.math));
+  // The host cannot see the tiles, so it takes a tenth of a sparse operand to be live.
   const auto time = [&](int rows) {
     return persistent_time(p, gpu, choice.math, rows, is_dense(p) ? 1 : 0.1);
   };
@@ -71,10 +81,13 @@ void shape_persistent(const Problem& p, const Gpu& gpu, const Overrides& overrid
   choice.repack = !suits_copy_engine(a_operand(p));
   if (converts(p, choice.math) || choice.rows == kBlock) return;
   const bool is_half = element_bytes(p.dtype) == 2;
+  // Blocks pair up from 4 waves of regions in half precision and 8 in TF32, given 8 row blocks.
   choice.pairs =
       overrides.pairs.value_or(waves(p, gpu, most) >= (is_half ? 4 : 8) && p.rows >= 8 * most);
-  // Regrouping saves up to a tenth of the time, but less with halves, whose stores it breaks into
-  // half lines. A larger window finds more, and takes longer.
+  // Regrouping is expected to save up to a tenth of the time, but less with halves, whose stores it
+  // breaks into half lines. On an H100 it has saved 4 to 6% in TF32, and in bfloat16 3% at 8192 and
+  // nothing at 4096. It starts at an expected 120 us, or 400 with halves. A larger window finds
+  // more and takes longer, so it starts at 250 us.
   const int window = p.groups() < 4 || time(most) < (is_half ? 400 : 120) ? 0
                      : time(most) < 250                                   ? kSmallWindow
                                                                           : kLargeWindow;
@@ -93,6 +106,8 @@ const char* why_cublas(const Problem& p, bool is_gemm, const Gpu& gpu, int gener
   if (!can_run_persistent(p, choose_math(p, generation), generation)) {
     return "its plain FMA is faster before Hopper, and on a short sum";
   }
+  // SGEMM takes 8 us, and then a multiprocessor does 1.9e5 multiplications a microsecond. On an
+  // H100 at 4096, our kernel is 1.40 to 1.65 times as fast, depending on the transposes.
   const double sgemm = 8 + 1.0 * p.rows * p.inner * p.width / (1.9e5 * gpu.multiprocessors);
   return expected_time(p, gpu, generation, 1) < sgemm ? nullptr
                                                       : "its plain FMA is faster on so few tiles";
@@ -129,6 +144,8 @@ double expected_time(const Problem& p, const Gpu& gpu, int generation, double li
   const double persistent =
       std::min(persistent_time(p, gpu, math, kBlock, live),
                persistent_time(p, gpu, math, most_persistent_rows(converts(p, math)), live));
+  // The lockstep kernel is charged four times as much. With one stage it takes 4.1 to 8.2 times as
+  // long on an H100, at sizes of 2048 to 8192 with a tenth live.
   return can_run_persistent(p, math, generation) ? persistent : 4 * persistent;
 }
 

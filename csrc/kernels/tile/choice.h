@@ -19,11 +19,12 @@ constexpr std::array<std::string_view, 4> kKernelNames{"basic", "pipelined", "cp
 // kSplit is float32 as three bfloat16 terms; kTensor takes float32 as TF32.
 enum class Math : uint8_t { kTensor, kSplit, kFma };
 
-// Generations of code, by the instructions that it has. Hopper means built for sm_90a.
+// A generation says which instructions the loaded code has. Hopper means built for sm_90a.
 constexpr int kTuring = 75;
 constexpr int kAmpere = 80;
 constexpr int kHopper = 90;
 
+// The rows of the lockstep kernel's regions, and the most stages of its copies. Both are estimates.
 constexpr int kLockstepRows = 64;
 constexpr int kMaxLockstepStages = 3;
 
@@ -37,6 +38,7 @@ SPMM_HOST_DEVICE constexpr bool converts_slabs(int element_bytes, Math math, boo
   return math == Math::kSplit || (element_bytes == 4 && !w_along_k);
 }
 
+// The rows of the persistent kernel's large regions; its small ones have kBlock.
 constexpr int most_persistent_rows(bool converts) { return converts ? 64 : 128; }
 
 struct Choice {
@@ -44,8 +46,8 @@ struct Choice {
   const char* reason = "";
   Math math = Math::kFma;
   bool persistent = false;     // persistent.cu runs it, and else lockstep.cu
-  int rows = kLockstepRows;    // of a thread block's tile
-  int stages = 1;              // lockstep
+  int rows = kLockstepRows;    // of the region that a thread block computes
+  int stages = 1;              // lockstep: buffers that the copies take in turn
   bool expects_dense = false;  // persistent: fewer stages, each with room for every strip
   bool pairs = false;          // persistent: two thread blocks share the copies of `a`
   int window = 0;              // persistent: if not 0, so many groups first trade their strips
@@ -58,7 +60,7 @@ struct Choice {
 // What to use instead of the rule's own choice: `kernel=`, and settings for tests and tuning.
 struct Overrides {
   std::optional<Kernel> kernel;
-  std::optional<bool> small_tiles;
+  std::optional<bool> small_tiles;  // regions of kBlock rows, in the persistent kernel
   std::optional<bool> pairs;
   std::optional<int64_t> window;
 };
@@ -70,11 +72,11 @@ const char* why_cublas(const Problem& problem, bool is_gemm, const Gpu& gpu, int
 Choice choose(const Problem& problem, const Gpu& gpu, int generation,
               const Overrides& overrides = {});
 
-// In microseconds at Hopper's speeds, without a scan, where that share of the blocks is live at
-// random.
+// The product's time in microseconds at Hopper's speeds, without a scan, where a share `live` of
+// the blocks of `a` is live, at random.
 double expected_time(const Problem& problem, const Gpu& gpu, int generation, double live);
 
-// The pass that follows Math::kSplit.
+// The choice for the pass after Math::kSplit, which computes the marked blocks again by FMA.
 Choice redo_choice(const Problem& problem, const Gpu& gpu);
 
 }  // namespace spmm::tile
