@@ -42,11 +42,11 @@ def _digest(sources: Path, settings: dict[str, str]) -> str:
 
 
 def _compile(sources: Path, library: Path, settings: dict[str, str]) -> None:
-    """The library appears whole or not at all, and the compiler's words beside it when it ends."""
+    """Builds `library`, which appears whole or not at all, and then writes the log beside it."""
     plain = os.environ | settings | {"SPMM_DEBUG": "", "SPMM_SANITIZE": ""}
     environment = {name: value for name, value in plain.items() if value}
     environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(each) for each in sys.path if each)
-    # Ninja is there even if the environment is not activated.
+    # Ninja lies among this Python's scripts, which are on the PATH only in an active environment.
     environment["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
     with tempfile.TemporaryDirectory(dir=library.parent) as work:
         command = [sys.executable, "-c", _SCRIPT, _build.__file__, str(sources)]
@@ -66,7 +66,7 @@ def _describe(stamp: dict[str, str], other: dict[str, str]) -> str:
 
 
 class _Refusal(Exception):
-    """The cause, and the remedy."""
+    """The library cannot be rebuilt. The two arguments are the cause and the remedy."""
 
 
 def _build_once(sources: Path, library: Path, settings: dict[str, str], notice: str) -> None:
@@ -113,7 +113,10 @@ def _cached_library(sources: Path, settings: dict[str, str], mismatch: str) -> P
 
 
 def rebuilt_library(sources: Path, stamp: dict[str, str]) -> Path:
-    """Built by the first process that asks, while any others wait. Raises ImportError."""
+    """The path of a library for the running PyTorch, or ImportError if none can be built.
+
+    The first process that asks builds it, while any others wait.
+    """
     running = _build.running_torch()
     mismatch = (
         f"torch_spmm was built for {_describe(stamp, running)}, "

@@ -1,4 +1,4 @@
-"""Products of two sparse tensors, in any layouts."""
+"""Products of two sparse tensors, in any of PyTorch's sparse layouts."""
 
 import torch
 from torch import Tensor
@@ -50,7 +50,7 @@ def sparse_mm(caller: str, a: Tensor, b: Tensor, layout: torch.layout | None) ->
 def sparse_addmm(
     caller: str, input: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float
 ) -> Tensor:
-    """Dense for a dense `input`; else COO for a COO one, and CSR for the others."""
+    """``beta * input + alpha * (a @ b)``: dense or COO if `input` is, and otherwise CSR."""
     _check_shapes(caller, a, b)
     casts = torch.is_autocast_enabled(a.device.type)
     shape = (a.shape[0], b.shape[1])

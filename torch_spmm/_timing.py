@@ -13,6 +13,7 @@ import torch
 Call = Callable[[], object]
 Timer = Callable[[Sequence[Call]], list[float]]
 
+# Timers rotate through enough copies of the operands to fill this many bytes, up to MAX_COPIES.
 ROTATED_BYTES = 128_000_000
 MAX_COPIES = 16
 
@@ -73,7 +74,7 @@ def graph_samples(calls: Sequence[Call], *, replays: int = 15) -> list[float]:
         graph.replay()
         stream.synchronize()
         in_a_tenth = int(0.1 / (time.perf_counter() - start))
-        replays = max(3, min(replays, in_a_tenth))  # slow ones vary less
+        replays = max(3, min(replays, in_a_tenth))  # slow graphs vary less, so need fewer
         events = [torch.cuda.Event(enable_timing=True) for _ in range(replays + 1)]
         for event in events:
             graph.replay()

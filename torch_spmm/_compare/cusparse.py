@@ -29,7 +29,7 @@ def _use_current_stream() -> None:
 
 
 def variants(b: Tensor) -> Iterator[tuple[str, bool]]:
-    """Each algorithm, and whether its result is column-major: it may choose where b is."""
+    """Each algorithm, and whether its result is column-major, which is tried only if b is too."""
     for algorithm in _ALGORITHMS:
         if algorithm.startswith("SpMM") or b.shape[1] == 1:
             yield algorithm, False

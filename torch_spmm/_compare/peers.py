@@ -33,7 +33,7 @@ class Entrant:
         return _timing.Spread.of(timer(calls))
 
     def attempt(self, timer: _timing.Timer) -> _timing.Spread | str:
-        """A time, or why there is none."""
+        """The entrant's time, or the first line of the error that kept it from having one."""
         try:
             return self.run(timer)
         except (RuntimeError, ArithmeticError) as error:
@@ -45,13 +45,13 @@ def on_each(make: MakeCall, operands: Operands) -> Callable[[], list[Call]]:
 
 
 def product_bytes(a: Tensor, b: Tensor) -> int:
-    """Each operand and the result once, with int32 indices."""
+    """The bytes of both operands and the result, each counted once, with int32 indices."""
     elements = a._nnz() + b.numel() + a.shape[0] * b.shape[1]
     return 4 * (a.shape[0] + 1 + a._nnz()) + b.element_size() * elements
 
 
 def rotated(a: Tensor, b: Tensor) -> Operands:
-    """Equal copies, as many as a timer should rotate through."""
+    """Copies of the operands, as many as a timer should rotate through."""
     return [(a.clone(), b.clone()) for _ in range(_timing.copies_needed(product_bytes(a, b)))]
 
 
@@ -64,7 +64,7 @@ def _dense_product(a: Tensor, b: Tensor) -> Call:
 def peers_of(
     operands: Operands, check: Callable[[Tensor], None], most_dense: int
 ) -> Iterator[Entrant]:
-    """The dense product takes part if the matrix has at most `most_dense` elements."""
+    """Every peer that can run. The dense one needs `a` to have at most `most_dense` elements."""
     a, b = operands[0]
     yield Entrant("torch", on_each(lambda a, b: partial(torch.sparse.mm, a, b), operands), check)
     is_narrow = a.col_indices().dtype == torch.int32

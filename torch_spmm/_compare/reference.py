@@ -26,13 +26,13 @@ class Reference:
         self._bound.add_(self._exact.abs().add_(result.tiny), alpha=result.eps)
 
     def check(self, result: Tensor) -> None:
-        """Ours: every element within the rounding that its row allows."""
+        """Checks our result: every element must lie within the rounding that its row allows."""
         wrong = int((~((result - self._exact).abs_() <= self._bound)).sum())
         if wrong:
             raise ArithmeticError(f"{wrong} of {result.numel()} elements differ from float64's")
 
     def check_roughly(self, result: Tensor) -> None:
-        """A peer's, which may sum in half precision: only a gross error disqualifies it."""
+        """Checks a peer's result. It may sum in half precision, so only a gross error fails."""
         error = float((result - self._exact).norm())
         if not error <= 0.1 * float(self._exact.norm()):
             raise ArithmeticError("its result differs from float64's")

@@ -1,3 +1,4 @@
+// The activations that a kernel can apply to its results as it stores them.
 #pragma once
 
 #include "kernels/common/numeric.cuh"
@@ -10,7 +11,7 @@ __device__ inline Scalar relu(Scalar x) {
   return x < 0 ? 0 : x;
 }
 
-// The exact form, which is PyTorch's default.
+// GELU by erf, which is PyTorch's default, and not by the tanh approximation.
 template <typename Scalar>
 __device__ inline Scalar gelu(Scalar x) {
   return Scalar{0.5} * x * (1 + erf(x * static_cast<Scalar>(0.70710678118654752440)));

@@ -5,7 +5,7 @@
 
 namespace spmm {
 
-// Both addresses are 16-byte aligned.
+// Copies 16 bytes. Both addresses must be 16-byte aligned.
 __device__ inline void copy_vector_async(void* shared, const void* global) {
 #if __CUDA_ARCH__ >= 800
   const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
@@ -29,7 +29,7 @@ __device__ inline void commit_copies() {
 #endif
 }
 
-// Waits for all of its batches but the latest kPending.
+// Waits for all of this thread's batches but the latest kPending.
 template <int kPending>
 __device__ inline void await_copies() {
 #if __CUDA_ARCH__ >= 800

@@ -14,7 +14,8 @@ struct Barrier {
 
   __device__ Barrier operator[](int index) const { return {address + index * kBytes}; }
 
-  // `publish_barriers` and a barrier of all the users must follow.
+  // Before anyone uses the barrier, this thread must call `publish_barriers`, and all users must
+  // synchronise.
   __device__ void init(int arrivals) const {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
                  : "memory");
@@ -25,7 +26,8 @@ struct Barrier {
                  : "memory");
   }
 
-  // On the same barrier of a block of the cluster. A launch without clusters has only block 0.
+  // Arrives at the barrier with this address in the given block of the cluster. A launch without
+  // clusters has only block 0.
   __device__ void arrive_in(int block, int times = 1) const {
     asm volatile(
         "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
@@ -52,7 +54,7 @@ __device__ inline void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async;" ::: "memory");
 }
 
-// True in one lane. Every lane of the warp must call this.
+// Gives true in exactly one lane. Every lane of the warp must call this.
 __device__ inline bool elect_lane() {
   int elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.s32 %0, 1, 0, p; }"

@@ -14,7 +14,7 @@ __device__ inline int fresh_thread_index() {
   return index;
 }
 
-// The opposite: keeps a value in a register, where a loop would otherwise compute it again.
+// Keeps a value in a register, where a loop would otherwise compute it again.
 __device__ inline int pinned(int value) {
   asm volatile("" : "+r"(value));
   return value;

@@ -5,7 +5,7 @@
 
 namespace spmm {
 
-// Both numbers are below 2^31.
+// The divisor and every number that it divides must be below 2^31.
 class Divisor {
  public:
   struct Result {

@@ -29,7 +29,8 @@ SPMM_HOST_DEVICE int64_t first_where(int64_t begin, int64_t end, const Predicate
   return begin;
 }
 
-// In a sorted stretch.
+// The first position in [begin, end) whose index is at least `wanted`, or `end`. That range must be
+// sorted.
 SPMM_HOST_DEVICE inline int64_t first_at_least(const Indices& indices, int64_t begin, int64_t end,
                                                int64_t wanted) {
   return first_where(begin, end, [&](int64_t at) { return index_at(indices, at) >= wanted; });

@@ -1,3 +1,4 @@
+// Finds out, once for each device, which of the library's compiled targets was loaded on it.
 #include <array>
 #include <atomic>
 

@@ -5,7 +5,7 @@
 
 namespace spmm {
 
-// Four 8 x 8 matrices of halves from shared memory; each lane points at one row.
+// Loads four 8 x 8 matrices of halves from shared memory; each lane points at one row.
 template <bool kTransposed>
 __device__ inline uint4 load_matrices(uint32_t address) {
   uint4 r{};
@@ -31,8 +31,8 @@ __device__ inline uint4 load_matrices(uint32_t address) {
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
 
-// Over 16 halves, or 8 floats taken as TF32. float16 needs sm_75 and the others sm_80; the host
-// keeps older cards away.
+// One product sums over 16 halves, or over 8 floats taken as TF32. float16 needs sm_75 and the
+// others sm_80; the host keeps older cards away.
 template <typename T>
 __device__ inline void mma(float (&sums)[4], uint4 a, uint32_t b0, uint32_t b1) {
 #if __CUDA_ARCH__ >= 800
@@ -66,8 +66,8 @@ __device__ inline void mma(float (&sums)[4], uint4 a, uint32_t b0, uint32_t b1) 
       : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "r"(b.z), "r"(b.w),          \
         "r"(places), "n"(kPair))
 
-// Over 32 halves, of which `a` holds two in every four. The first or second pair of lanes in each
-// quad says which, in `places`. Needs sm_80.
+// One product sums over 32 halves, of which `a` holds two in every four. `places` says which two;
+// kPair picks the pair of lanes in each quad whose `places` count. Needs sm_80.
 template <typename T, int kPair>
 __device__ inline void sparse_mma(float (&sums)[4], uint4 a, uint32_t places, uint4 b) {
 #if __CUDA_ARCH__ >= 800

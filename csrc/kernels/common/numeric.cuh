@@ -112,20 +112,21 @@ __device__ inline void store_shared(uint32_t address, V value) {
   *static_cast<V*>(__cvta_shared_to_generic(address)) = value;
 }
 
-// For data that other threads will want again.
+// Loads through L1, for data that other threads of the multiprocessor will want again.
 template <typename V>
 __device__ inline V load_global(const void* address) {
   __builtin_assume(__isGlobal(address));
   return load<V>(address);
 }
 
-// For data that a multiprocessor reads once, and others will read too.
+// Loads through L2 only, for data that a multiprocessor reads once, and others will read too.
 template <typename V>
 __device__ inline V load_once(const void* address) {
   return same_bits<V>(__ldcg(static_cast<const Word<sizeof(V)>*>(address)));
 }
 
-// For data read once by the whole chip, where a thread's loads may share sectors.
+// Loads data that the whole chip reads once. It is cached, as a thread's loads may share sectors,
+// but is the first to be evicted.
 template <typename V>
 __device__ inline V load_streaming(const void* address) {
   return same_bits<V>(__ldcs(static_cast<const Word<sizeof(V)>*>(address)));
@@ -135,18 +136,19 @@ __device__ inline void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Into L1.
+// Prefetches into L1, where `prefetch` stops at L2.
 __device__ inline void prefetch_near(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
-// For results: first in line to leave the caches.
+// Stores a result, marked as the first to be evicted from the caches.
 template <typename V>
 __device__ inline void store_streaming(void* address, const V& value) {
   __stcs(static_cast<Word<sizeof(V)>*>(address), same_bits<Word<sizeof(V)>>(value));
 }
 
-// Moves the element at each index i to i ^ bits, which differ from lane to lane.
+// Moves the element at each index i to i ^ bits. `bits` may differ from lane to lane, and the
+// elements still stay in registers.
 template <typename V, int N>
 __device__ inline void exchange_by_bits(V (&values)[N], int bits) {
 #pragma unroll
@@ -162,7 +164,8 @@ __device__ inline void exchange_by_bits(V (&values)[N], int bits) {
   }
 }
 
-// Adds `part` to `total`, and gives what rounding left out, for the caller to add with the next.
+// Adds `part` to `total`, and gives what rounding left out, for the caller to add with the next
+// part.
 __device__ inline float add_keeping_rest(float& total, float part) {
   const float before = total;
   total += part;

@@ -95,7 +95,7 @@ struct Total {
 
   __device__ Pack<T, N> rounded() const { return narrow<T>(values); }
 
-  // Every lane of the warp must call this and all below.
+  // Every lane of the warp must call this function, and each of those below it.
   __device__ Total from_lane(int lane) const {
     Total other;
 #pragma unroll
@@ -103,7 +103,7 @@ struct Total {
     return other;
   }
 
-  // The first `distance` lanes get their own.
+  // Gives the total of the lane `distance` below. The first `distance` lanes get their own.
   __device__ Total from_below(int distance) const {
     Total other;
 #pragma unroll
@@ -120,8 +120,9 @@ struct Total {
     }
   }
 
-  // The same over a whole block, all of which must call. The first `across` threads get the
-  // result. `exchange` is shared memory with room for one Total per thread.
+  // Does what combine_team does over a whole block, all of whose threads must call. The first
+  // `across` threads get the result. `exchange` is shared memory with room for one Total per
+  // thread.
   __device__ void combine_block(int across, Total* exchange) {
     combine_team(across, kWarp);
     __syncthreads();  // the last call's readers are done

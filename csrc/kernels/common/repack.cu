@@ -2,7 +2,8 @@
 //
 // A thread assembles one 16-byte vector. A warp takes 8 rows by 4 vectors (more rows when the
 // matrix is narrower), so that it reads and writes whole sectors whether the source is row- or
-// column-major, with no pass through shared memory. Bound by device memory.
+// column-major, with no pass through shared memory. Bound by device memory. The source may have any
+// strides; the target must be 16-byte aligned.
 #include <algorithm>
 
 #include "kernels/common/launch.cuh"
@@ -12,6 +13,7 @@
 namespace spmm {
 namespace {
 
+// The launch shape is an estimate.
 constexpr int kThreads = 256;
 constexpr int kVectorsPerThread = 2;
 

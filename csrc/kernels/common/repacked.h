@@ -1,11 +1,12 @@
-// The layout of what repack.h makes.
+// Where the elements lie in the copy that repack.h makes.
 #pragma once
 
 #include "kernels/common/types.h"
 
 namespace spmm {
 
-// In elements. Rows of several cache lines start on one.
+// The distance between rows of the copy, in elements. Rows of over 1024 bytes (an estimate) start
+// on a cache line, and shorter ones on a vector.
 inline int64_t repacked_pitch(int64_t width, DType dtype) {
   const int64_t bytes = width * element_bytes(dtype);
   return round_up(bytes, bytes > 1024 ? 128 : kVectorBytes) / element_bytes(dtype);
@@ -21,7 +22,8 @@ struct VectorColumns {
   int step;
 };
 
-// Past the last vector, `first` is past the width.
+// Which columns a vector of an interleaved row holds: `first`, `first + step` and so on. For a
+// vector past the last, `first` is the width.
 SPMM_HOST_DEVICE inline VectorColumns interleaved_columns(int64_t vector, int elements,
                                                           int64_t width) {
   const int64_t run = vector & -kInterleavedVectors;

@@ -1,3 +1,4 @@
+// Describes an operand to the copy engine of sm_90, on the host.
 #include <array>
 
 #include "kernels/common/launch.cuh"
@@ -8,7 +9,8 @@ namespace {
 
 using Encoder = decltype(cuTensorMapEncodeTiled);
 
-// Through the runtime, so that the library loads where there is no driver.
+// The driver's function is looked up through the runtime, so that the library loads where there is
+// no driver.
 Encoder* find_encoder() {
   void* function = nullptr;
   check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,

@@ -8,6 +8,7 @@
 
 namespace spmm {
 
+// What one copy moves: `count` lines of `length` elements.
 struct Box {
   int length;
   int count;      // at most kMaxBoxLines
@@ -15,7 +16,8 @@ struct Box {
   bool rounds_to_tf32 = false;
 };
 
-// A kernel takes the result as a __grid_constant__ parameter. What lies outside reads as zero.
+// A kernel takes the result as a __grid_constant__ parameter. Any part of a box that lies outside
+// `lines` reads as zero.
 CUtensorMap make_tensor_map(const Lines& lines, const Box& box);
 
 struct BoxPlace {
@@ -24,7 +26,8 @@ struct BoxPlace {
   int item = 0;
 };
 
-// `target` is 128-byte aligned, or aligned to eight lines if swizzled. `done` counts the whole box.
+// `target` is 128-byte aligned, or aligned to eight lines if swizzled. `done` counts the bytes of
+// the whole box, even where it overhangs the operand.
 __device__ inline void copy_box(uint32_t target, const CUtensorMap& map, BoxPlace from,
                                 Barrier done) {
   asm volatile(
@@ -34,7 +37,7 @@ __device__ inline void copy_box(uint32_t target, const CUtensorMap& map, BoxPlac
       : "memory");
 }
 
-// The same into both blocks of a cluster of two, at the same addresses.
+// Copies a box into both blocks of a cluster of two, at the same addresses.
 __device__ inline void copy_box_to_pair(uint32_t target, const CUtensorMap& map, BoxPlace from,
                                         Barrier done) {
   asm volatile(
@@ -45,7 +48,7 @@ __device__ inline void copy_box_to_pair(uint32_t target, const CUtensorMap& map,
       : "memory");
 }
 
-// Into L2.
+// Brings a box into L2 only.
 __device__ inline void prefetch_box(const CUtensorMap& map, BoxPlace from) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map),
                "r"(from.element), "r"(from.line), "r"(from.item));

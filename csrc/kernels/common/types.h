@@ -81,7 +81,7 @@ inline bool has_vector_rows(const Dense& matrix, int64_t width, DType dtype) {
          reinterpret_cast<uintptr_t>(matrix.data) % kVectorBytes == 0;
 }
 
-// Whether the copy engine of sm_90 can read them.
+// Whether the copy engine of sm_90 can read these lines.
 inline bool suits_tensor_map(const Lines& lines) {
   const auto suits = [&](int64_t count, int64_t stride) {
     const int64_t bytes = stride * lines.element_bytes;

@@ -6,8 +6,8 @@
 
 namespace spmm {
 
-// A swizzled `b` with lines of 64 or 128 bytes. If the lines do not run along k, `next_bytes` is
-// the distance to those that continue them.
+// Describes to `wgmma` a swizzled `b` with lines of 64 or 128 bytes. If the lines do not run along
+// k, `next_bytes` is the distance to those that continue them.
 __device__ inline uint64_t matrix_descriptor(uint32_t base, int offset, int line_bytes,
                                              int next_bytes) {
   const uint32_t low = (base >> 4 & 0x3fff) + ((offset >> 4) + (next_bytes >> 4 << 16));
@@ -44,8 +44,8 @@ __device__ inline uint64_t matrix_descriptor(uint32_t base, int offset, int line
                  : SPMM_INPUTS);                                                         \
   }
 
-// Over 16 halves, or 8 floats taken as TF32. Each warp's `a`, and each eight columns of its sums,
-// are laid out as for `mma`. Without kAdds the sums are replaced.
+// One product sums over 16 halves, or over 8 floats taken as TF32. Each warp's `a`, and each eight
+// columns of its sums, are spread over the lanes as for `mma`. Without kAdds the sums are replaced.
 template <typename T, bool kAlongK, bool kAdds = true, int kSums>
 __device__ inline void wgmma(float (&sums)[kSums], uint4 a, uint64_t b) {
   constexpr int kColumns = 2 * kSums;
@@ -91,7 +91,8 @@ __device__ inline void await_products(float (&sums)[N]) {
   hold(sums);
 }
 
-// Four 8 x 8 matrices of halves, laid out as sums are, to shared memory; each lane points at a row.
+// Stores four 8 x 8 matrices of halves, spread over the lanes as sums are, to shared memory; each
+// lane points at a row.
 template <bool kTransposed>
 __device__ inline void store_matrices(uint32_t address, uint4 r) {
 #define SPMM_STMATRIX(how)                                           \
@@ -107,7 +108,8 @@ __device__ inline void store_matrices(uint32_t address, uint4 r) {
 #undef SPMM_STMATRIX
 }
 
-// Between a thread's plain stores to shared memory and the barrier that hands them to `wgmma`.
+// A thread must call this between its plain stores to shared memory and the barrier that hands them
+// to `wgmma`.
 __device__ inline void publish_to_products() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

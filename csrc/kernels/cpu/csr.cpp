@@ -19,10 +19,12 @@ namespace {
 
 using csr::Problem;
 
-constexpr int kStripVectors = 8;
-// A long row is summed in runs: one running float32 total stops growing near 2^24 terms.
+constexpr int kStripVectors = 8;  // half of AVX2's registers; an estimate
+// A long row is summed in runs: one running float32 total stops growing near 2^24 terms. The length
+// of a run is an estimate.
 constexpr int64_t kRunEntries = 2048;
-constexpr int64_t kProductsPerThread = 1 << 15;  // below this, waking a thread costs more
+// With fewer multiplications than this, waking a thread costs more than it saves. An estimate.
+constexpr int64_t kProductsPerThread = 1 << 15;
 
 template <typename Isa, typename T, typename Index, bool kExtremum>
 class Rows {
@@ -208,7 +210,9 @@ void multiply(const Problem& p, Kernel kernel) {
   const RowsFunction rows =
       p.col.is_int64 ? select<int64_t>(p, kernel) : select<int32_t>(p, kernel);
 
-  // Row r of an item starts at crow[r] + kRowCost * r on a line of work; threads share that line.
+  // Row r of an item starts at crow[r] + kRowCost * r on a line of work; threads share that line. A
+  // row costs as much as 4 entries, and an entry 4 multiplications beyond its width. Both are
+  // estimates.
   constexpr int64_t kRowCost = 4;
   const int64_t item_work = p.nnz + kRowCost * p.rows;
   const int64_t grain = ceil_div(kProductsPerThread, p.width + 4);

@@ -12,7 +12,7 @@
 namespace spmm::cpu {
 namespace {
 
-constexpr int64_t kGrain = 1 << 16;
+constexpr int64_t kGrain = 1 << 16;  // the fewest indices that a thread is woken for; an estimate
 
 // The first of 0..count for which `is_bad` holds, or -1. The usual case, none, is one pass that
 // vectorises because it never leaves early.

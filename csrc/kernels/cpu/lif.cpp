@@ -1,5 +1,5 @@
-// Threads take runs of neurons within a batch row through all the steps, in loops that the compiler
-// can vectorise.
+// Leaky integrate-and-fire neurons on the CPU. Threads take runs of neurons within a batch row
+// through all the steps, in loops that the compiler can vectorise. The input may have any strides.
 #include "kernels/cpu/lif.h"
 
 #include <ATen/OpMathType.h>
@@ -12,7 +12,7 @@
 namespace spmm::cpu {
 namespace {
 
-constexpr int64_t kRun = 256;
+constexpr int64_t kRun = 256;  // neurons whose state a thread keeps at a time; an estimate
 
 template <typename T>
 void run_neurons(const spike::Sequence& s, Steps steps, const void* feedback, bool* last_spikes,
@@ -63,6 +63,7 @@ void run_lif(const spike::Sequence& s, Steps steps, const void* feedback, bool* 
                    : s.dtype == DType::kFloat16 ? run_neurons<c10::Half>
                                                 : run_neurons<c10::BFloat16>;
   const int64_t runs = ceil_div(s.width, kRun);
+  // A thread is woken for at least 2^15 updates of a neuron. An estimate.
   const int64_t grain = ceil_div(1 << 15, std::min(kRun, s.width) * (steps.end - steps.first));
   at::parallel_for(0, s.batch * runs, grain, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i)

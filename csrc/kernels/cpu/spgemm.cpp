@@ -1,7 +1,8 @@
 // Sparse times sparse on the CPU, row by row with a dense accumulator for each thread.
 //
 // Threads take runs of rows from a queue. The loop over products has no branch on the data. A row's
-// columns come out sorted through a two-level bitmap, whose cost follows their number.
+// columns come out sorted through a two-level bitmap, whose cost follows their number. Needs valid
+// indices, and int32 columns in b.
 #include "kernels/cpu/spgemm.h"
 
 #include <ATen/Parallel.h>
@@ -23,7 +24,9 @@ using spgemm::Problem;
 using spgemm::row_of;
 using spgemm::Stretch;
 
-constexpr int64_t kWorkPerThread = 1 << 15;  // below this, waking a thread costs more
+// With fewer products, rows and wanted entries than this, waking a thread costs more than it saves.
+// An estimate.
+constexpr int64_t kWorkPerThread = 1 << 15;
 
 template <typename Body>
 void dispatch_element(DType dtype, const Body& body) {
@@ -39,7 +42,9 @@ void dispatch_element(DType dtype, const Body& body) {
   }
 }
 
-// Each thread makes a worker, and calls it with rows. `setup` is what making one costs.
+// Each thread makes a worker, and calls it with rows. `setup` is the number of elements that making
+// one clears, at 8 to a unit of work. A thread takes about 256 runs of rows. Both numbers are
+// estimates.
 template <typename MakeWorker>
 void for_each_row(const Problem& p, int64_t setup, const MakeWorker& make_worker) {
   const int64_t work = p.a.rows + p.pattern.nnz + p.a.nnz * (1 + p.b.nnz / (p.b.rows + 1));
@@ -64,7 +69,7 @@ inline void for_each_source(const Problem& p, int64_t row, const Visit& visit) {
   }
 }
 
-// Long rows add in double precision.
+// A thread's dense accumulator. Long rows add in double precision.
 template <typename T>
 class Sums {
  public:
@@ -104,7 +109,7 @@ class Sums {
   std::vector<double> wide_;
 };
 
-// Lists each column once. `found` needs room for one more.
+// Lists each column once. `found` needs room for one more than the row's distinct columns.
 struct Collect {
   uint32_t* last_row;
   uint32_t row;
@@ -121,7 +126,8 @@ struct Ignore {
   void operator()(int32_t /*column*/) const {}
 };
 
-// Sorts distinct columns.
+// Sorts distinct columns through a two-level bitmap. std::sort takes up to 8 columns, and those
+// spread over more than 16 words of the upper level each. Both limits are estimates.
 class Sorter {
  public:
   explicit Sorter(int64_t columns) : low_(columns / 64 + 1), high_(columns / 4096 + 1) {}

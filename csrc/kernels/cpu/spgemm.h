@@ -8,14 +8,15 @@ namespace spmm::cpu {
 // Writes the result's row pointers: one more than a has rows.
 void count_product(const spgemm::Problem& problem, int64_t* crow);
 
-// Writes its columns and values.
+// Writes the result's columns and values: crow[a.rows] of each.
 void fill_product(const spgemm::Problem& problem, const int64_t* crow,
                   const spgemm::Result& result);
 
-// The values at the pattern's entries.
+// Writes the pattern.nnz values of the product at the pattern's entries.
 void fill_pattern(const spgemm::Problem& problem, void* values);
 
-// As spgemm::intersect does on a GPU. b's columns may be int64 here.
+// Computes a masked product, as spgemm::intersect does on a GPU. `values` and `found` have
+// pattern.nnz elements each. b's columns may be int64 here.
 void intersect(const spgemm::Problem& problem, void* values, bool* found);
 
 spgemm::Order order_of(const spgemm::Matrix& matrix);

@@ -1,3 +1,4 @@
+// Calls cuSPARSE's CSR_ALG2 once for each item of the batch and slab of columns.
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -7,7 +8,8 @@
 namespace spmm::csr {
 namespace {
 
-// cuSPARSE has returned zeros, without an error, for about twice as many.
+// The most columns of b in one call. cuSPARSE has returned zeros, without an error, for about twice
+// as many.
 constexpr int64_t kMaxColumns = 1 << 19;
 
 void check(cusparseStatus_t status) {

@@ -22,7 +22,7 @@ struct Cursor {
 
   __device__ Cursor operator+(int64_t count) const { return {columns + count, values + count}; }
 
-  // The entries at i * step, for i * step < left; the others read as (0, 0).
+  // Loads the entries at i * step, for i * step < left; the others read as (0, 0).
   template <int N>
   __device__ void fetch(Fetched<T, Index> (&entries)[N], int step, int left) const {
 #pragma unroll
@@ -33,7 +33,8 @@ struct Cursor {
     }
   }
 
-  // N adjacent entries, in vectors. Needs Problem::has_aligned_entries, at a multiple of N.
+  // Loads N adjacent entries, in vectors. Needs Problem::has_aligned_entries, and a cursor at a
+  // multiple of N.
   template <int N>
   __device__ void fetch_aligned(Fetched<T, Index> (&entries)[N]) const {
     const auto fetched_columns = load_vectors<N>(columns);

@@ -28,7 +28,8 @@ class Epilogue {
            (kPlain && N > 1 ? column_ : column_ * problem.out_col_stride);
   }
 
-  // From each column to the next, and a bit for each that exists.
+  // `step` is the distance between the N columns, and `present` has a bit for each that lies within
+  // the width.
   __device__ int step() const { return step_; }
   __device__ unsigned present() const {
     unsigned bits = 0;
@@ -108,8 +109,8 @@ inline bool has_light_epilogue(const Problem& p, int vector) {
          p.has_aligned_output(vector, element_bytes(p.dtype));
 }
 
-// What graph layers use (any reduction, a bias for each column, ReLU) in a quarter of Epilogue's
-// instructions, for kernels that store from their inner loop.
+// Applies what graph layers use (any reduction, a bias for each column, ReLU) in a quarter of
+// Epilogue's instructions, for kernels that store from their inner loop.
 template <typename T, int N>
 class LightEpilogue {
  public:
@@ -120,7 +121,7 @@ class LightEpilogue {
     for (int i = 0; i < N; ++i) bias_.at[i] = input[(column + i) * p.input.col_stride];
   }
 
-  // For a row that is not empty.
+  // Gives the values to store. The row must not be empty.
   template <typename Op>
   __device__ Pack<T, N> finished(Total<T, N, Op> total, int length) const {
     Accumulator<T> scale = p_.reduce == Reduce::kMin ? -1 : 1;

@@ -1,7 +1,8 @@
 // The join kernel: finishes the rows that span chunks; see partials.h.
 //
 // A warp takes a chunk's split row and a panel of columns, its lanes across the columns and along
-// the partial totals. A row with very many of them gets the whole block. Bound by latency.
+// the partial totals. A row with very many of them gets the whole block. Bound by latency. Needs
+// the split rows and partial totals that the kernel before it left.
 #include "kernels/common/launch.cuh"
 #include "kernels/csr/epilogue.cuh"
 #include "kernels/csr/kernels.h"
@@ -10,12 +11,14 @@ namespace spmm::csr {
 namespace {
 
 constexpr int kWarps = kThreads / kWarp;
+// A lane loads kInFlight partial totals in a round, and a row that would take a warp over
+// kMaxWarpRounds goes to the block. Both are estimates.
 constexpr int kInFlight = 4;
 constexpr int kMaxWarpRounds = 3;
 
 struct Parts {
   int64_t row;
-  int tails;  // in the chunks before the head's
+  int tails;  // how many chunks before the head's hold a tail of the row
 };
 
 // Combines every `along`-th of a row's partial totals from the `first`. The head is number 0, and

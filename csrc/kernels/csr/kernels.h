@@ -15,7 +15,7 @@ using Fallback = const unsigned*;
 
 // `a` as the panel kernel reads it; see panel_layout.cuh.
 struct PanelLayout {
-  unsigned* overflowed = nullptr;  // the Fallback word, which the kernel writes; none if prepacked
+  unsigned* overflowed = nullptr;  // one Fallback word, which the kernel writes; none if prepacked
   int* table = nullptr;            // [slices][table_words]
   void* steps = nullptr;           // [slices][stored_steps][panel_step_bytes]
 };
@@ -26,7 +26,7 @@ void launch_staged(const Problem&, const Choice&, const Gpu&, const Partials&, F
                    cudaStream_t);
 void launch_join(const Problem&, const Choice&, const Partials&, Fallback, cudaStream_t);
 
-// These two need a problem that shares one `a`.
+// These two need a problem whose items all share one `a`.
 void launch_panel_pack(const Problem&, const PanelShape&, const PanelLayout&, cudaStream_t);
 void launch_panel(const Problem&, const PanelShape&, const PanelLayout&, const Gpu&, cudaStream_t);
 

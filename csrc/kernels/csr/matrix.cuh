@@ -29,7 +29,7 @@ class Matrix {
 
   __device__ Matrix(const Problem& problem, int64_t item) : p_(problem), item_(item) {}
 
-  // crow[row], unchecked.
+  // Gives crow[row] without checking it.
   __device__ int64_t pointer(int64_t row) const { return index_at(p_.crow, item_, row); }
 
   // Where crow[row] lies. Its low word comes first, whatever the index type.
@@ -40,7 +40,8 @@ class Matrix {
 
   __device__ Span fetch_span(int64_t row) const { return {pointer(row), pointer(row + 1)}; }
 
-  // A call is fully checked once every row has passed through here.
+  // Checks a row's span, and gives an empty one in place of a bad one. The row pointers are fully
+  // checked once every row has passed through here.
   __device__ Span span(int64_t row, Span fetched) {
     if (row == 0 && fetched.begin != 0) faults_ |= kFirstPointer;
     if (row == p_.rows - 1 && fetched.end != p_.nnz) faults_ |= kLastPointer;
@@ -59,7 +60,8 @@ class Matrix {
     return body(cursor<int32_t>() + position);
   }
 
-  // The weight is negated for a minimum, which kernels compute as a maximum.
+  // Checks a fetched entry, and clamps its column. The weight is negated for a minimum, which
+  // kernels compute as a maximum.
   template <typename Op, typename Index>
   __device__ Entry entry(const Fetched<T, Index>& fetched) {
     using Unsigned = std::make_unsigned_t<Index>;
@@ -82,8 +84,8 @@ class Matrix {
     return found;
   }
 
-  // At most `slack` rows, among them the one that holds the entry at `position`. A whole warp
-  // calls this together, and narrows the range 32-fold with each round of loads.
+  // Finds a range of at most `slack` rows, among them the one that holds the entry at `position`. A
+  // whole warp calls this together, and narrows the range 32-fold with each round of loads.
   __device__ Span rows_around(int64_t position, int slack) const {
     Span rows{0, p_.rows};
     while (rows.length() > slack) {
@@ -96,8 +98,9 @@ class Matrix {
     return rows;
   }
 
-  // The same as rows_around, for two places at once on the line of work, on which row r starts at
-  // crow[r] + r. The line's end gives M. For any row pointers, a place always gives the same row.
+  // Finds the rows of two places at once, searching as rows_around does. The places lie on the line
+  // of work, on which row r starts at crow[r] + r. The line's end gives M. For any row pointers, a
+  // place always gives the same row.
   __device__ void rows_on_work_line(const int64_t (&places)[2], int (&rows)[2]) const {
     rows[0] = rows[1] = 0;
     for (int shift = (31 - __clz(static_cast<int>(p_.rows))) / 5 * 5; shift >= 0; shift -= 5) {

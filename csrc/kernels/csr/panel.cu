@@ -1,10 +1,10 @@
 // The panel kernel: cache blocking for a wide b with few rows.
 //
-// A region is up to 1024 rows of the output by 128 bytes, held in registers, a row to a lane. The
-// matching panel of b streams through shared memory (panel_ring.cuh) under persistent blocks. For
-// each entry a lane reads all eight vectors of a row of b. Lane l starts at vector l % 8, so the
-// eight lanes that are served together meet no bank conflict whatever rows they want, and no entry
-// is ever broadcast.
+// A block computes one region at a time: up to 1024 rows of the output by 128 bytes, held in
+// registers, a row to a lane. The matching panel of b streams through shared memory
+// (panel_ring.cuh) under persistent blocks. For each entry a lane reads all eight vectors of a row
+// of b. Lane l starts at vector l % 8, so the eight lanes that are served together meet no bank
+// conflict whatever rows they want, and no entry is ever broadcast.
 //
 // Bound by shared memory, at a clock per entry or gap; in half precision, by widening b.
 // Needs `a` packed by panel_pack.cu, and rows of b that are aligned, whole vectors.
@@ -50,7 +50,8 @@ __device__ void untwist(Vector (&sums)[kVectors], bool column_major) {
   exchange_by_bits(sums, lane);
 }
 
-// What linear layers use: whole panels of a column-major sum, a bias for each row, and ReLU.
+// Whether the panel needs only what linear layers use: whole panels of a column-major sum, a bias
+// for each row, and ReLU.
 template <typename T>
 __device__ bool stores_as_linear(const Problem& p, int panel) {
   return p.out_col_stride != 1 && p.reduce == Reduce::kSum && p.alpha == 1 &&
@@ -76,7 +77,8 @@ __device__ void store_as_linear(const Problem& p, PanelRegion region, int row,
   }
 }
 
-// `row` is this lane's. Every lane of the warp must call this.
+// Stores a warp's rows of a region; `row` is the one that this lane summed. Every lane of the warp
+// must call this.
 template <typename T, int N, typename Op>
 __device__ void store(const Problem& p, PanelRegion region, int row,
                       Total<T, N, Op> (&sums)[kVectors]) {
@@ -127,7 +129,8 @@ __device__ void multiply_regions(const PanelSource& source, const PanelLayout& l
   const Problem& p = source.p;
   const PanelShape& shape = source.shape;
   const PanelPlan& plan = source.plan;
-  // A gap saves shared memory a clock. With halves that is no limit, but a branch is in the way.
+  // Skipping a gap saves shared memory a clock. Sums of halves are not bound by shared memory, so
+  // they read a row of zeros instead, and save the branch.
   constexpr bool kSkipsGaps = sizeof(T) > 2 || !std::is_same_v<Op, Sum>;
   Ring ring(source);
 

@@ -17,7 +17,7 @@ struct alignas(2 * sizeof(T)) PanelEntry {
   using Row = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
   static constexpr Row kGap = static_cast<Row>(-1);
 
-  Row row;  // of b, counting from the phase's first; or kGap
+  Row row;  // the row of b, counting from the phase's first; or kGap
   T weight;
 };
 
@@ -36,7 +36,7 @@ struct PanelSlice {
     return reinterpret_cast<uint8_t*>(layout.table + index * shape.table_words());
   }
 
-  // For each phase, its steps. The first is -1 if the slice did not fit.
+  // For each phase, its number of steps. The first number is -1 if the slice did not fit.
   __device__ int* step_counts() const { return reinterpret_cast<int*>(order() + kSliceRows); }
 
   __device__ PanelStep<T>* steps() const {

@@ -3,7 +3,7 @@
 // A block takes a slice and a warp a row. The warps count their entries by phase, one warp turns
 // the counts into steps, and the warps place their entries, in stored order within each phase.
 // Columns need not be sorted. A slice that outgrows its capacity hands the whole call to the
-// fallback. Bound by latency.
+// fallback. Bound by latency. Needs one `a` for all items, and at most kMaxPanelPhases phases.
 #include "kernels/common/launch.cuh"
 #include "kernels/csr/matrix.cuh"
 #include "kernels/csr/panel_layout.cuh"
@@ -11,9 +11,9 @@
 namespace spmm::csr {
 namespace {
 
-constexpr int kInFlight = 2;
+constexpr int kInFlight = 2;  // entries that a lane loads at a time; an estimate
 
-// By lane and phase. The spare column keeps the rows in different banks.
+// A count for each lane and phase. The spare column keeps the rows in different banks.
 using Table = int[kWarp][kMaxPanelPhases + 1];
 
 struct Schedule {
@@ -23,7 +23,8 @@ struct Schedule {
   int lengths[kWarp];  // by row
 };
 
-// One warp calls this, a lane for each row.
+// Turns the rows' counts of entries into each phase's steps. One warp calls this, with a lane for
+// each row.
 __device__ void make_schedule(Schedule& schedule, const PanelShape& shape, int per_step,
                               int* step_counts) {
   int* before = schedule.counters[threadIdx.x];
@@ -90,7 +91,8 @@ __global__ void __launch_bounds__(kWarp* kWarp)
   Matrix<T> a(p, 0);
   const Span span = row < p.rows ? a.span(row) : Span{};
   // Every block also looks at the same sample of all rows, so that on most skewed matrices none
-  // packs in vain.
+  // packs in vain. On real matrices the fallback then costs up to 13 us extra on an H100, but about
+  // 60 us on nmnist-spikes.
   const Span sample = a.span(min(p.rows * warp / kWarp + lane, p.rows - 1));
   const PanelSlice<T> slice{layout, shape, blockIdx.x};
   // The fallback checks the indices again, so giving up need not report.

@@ -10,13 +10,15 @@
 
 namespace spmm::csr {
 
+// The part of the result that a block computes at one time.
 struct PanelRegion {
   int item;
   int panel;
   int row_block;
 };
 
-// Row blocks vary fastest, so that the blocks which run together share panels of b in L2.
+// How the result is cut into regions, and the ring's sizes. Row blocks vary fastest, so that the
+// blocks which run together share panels of b in L2.
 struct PanelPlan {
   Divisor row_blocks;  // the slowest warp divides by these at every phase
   Divisor panels;
@@ -39,7 +41,8 @@ struct PanelSource {
   const CUtensorMap& map;
   char* buffers;
 
-  // Moves a phase of a region of this block onward. False once it is past the block's last.
+  // Moves `by` phases onward through this block's regions, of which `index` is the present one.
+  // Gives false once that is past the block's last region.
   __device__ bool advance(unsigned& index, int& phase, int by) const {
 #pragma unroll 1
     for (phase += by; phase >= shape.phases; phase -= shape.phases) index += gridDim.x;
@@ -50,7 +53,7 @@ struct PanelSource {
 // Where a lane reads in the current phase.
 class RingReader {
  public:
-  // A barrier of the block must follow.
+  // Writes the row of zeros, so a barrier of the block must follow.
   __device__ explicit RingReader(const PanelSource& source)
       : s_(source),
         base_(pinned(static_cast<int>(shared_address(source.buffers)))),
@@ -59,8 +62,8 @@ class RingReader {
       store_shared(base_ + s_.plan.ring_bytes + own_, uint4{});
   }
 
-  // The shared address of its first vector in a row. A gap, like any row past the ring, leads to a
-  // row of zeros; kSkipsGaps saves a register for callers that never bring one.
+  // The shared address of this lane's first vector in a row of b. A gap, like any row past the
+  // ring, leads to a row of zeros; kSkipsGaps saves a register for callers that never bring one.
   template <bool kSkipsGaps>
   __device__ uint32_t first_vector(uint32_t row) const {
     const uint32_t unwrapped = own_ + row * kPanelBytes;
@@ -70,7 +73,7 @@ class RingReader {
   }
 
  protected:
-  // In bytes from the first.
+  // Where the current buffer starts, in bytes from the start of the ring.
   __device__ int buffer() const { return own_ / kPanelBytes * kPanelBytes; }
 
   __device__ void next_buffer() {
@@ -85,7 +88,7 @@ class RingReader {
   uint32_t own_;
 };
 
-// For any card: all threads copy, and the whole block meets at each phase.
+// The ring for any card: all threads copy, and the whole block meets at each phase.
 template <typename T>
 class LockstepRing : public RingReader {
  public:
@@ -127,8 +130,8 @@ class LockstepRing : public RingReader {
   }
 };
 
-// For sm_90: the last warp to leave a buffer has the copy engine refill it. No warp waits for
-// another, so they drift apart, and one's stores and latencies hide behind the others' work.
+// The ring for sm_90: the last warp to leave a buffer has the copy engine refill it. No warp waits
+// for another, so they drift apart, and one's stores and latencies hide behind the others' work.
 template <typename T>
 class DriftingRing : public RingReader {
  public:
@@ -197,7 +200,7 @@ class DriftingRing : public RingReader {
     copy_box(base_ + buffer, s_.map, from, done);
   }
 
-  unsigned number_ = 0;  // of phases that this warp has left
+  unsigned number_ = 0;  // how many phases this warp has left
 };
 
 }  // namespace spmm::csr

@@ -1,3 +1,4 @@
+// A product of a CSR matrix and a dense one, as the CPU and CUDA kernels take it.
 #pragma once
 
 #include "kernels/common/types.h"
@@ -25,17 +26,18 @@ struct Problem {
 
   Activation activation = Activation::kNone;  // applied last; CUDA only
 
-  // Known where `a` was prepared. If untrue it gives wrong results, but no access out of bounds.
+  // The entries of the longest row, where `a` was prepared, and else -1. If untrue it gives wrong
+  // results, but no access out of bounds.
   int64_t longest_row = -1;
 
   void* out = nullptr;  // rows x width
   int64_t out_batch_stride = 0;
   int64_t out_row_stride = 0;
-  int64_t out_col_stride = 1;  // any other on CUDA only
+  int64_t out_col_stride = 1;  // only CUDA kernels take any other value
 
   // Set by `run`: a finished total is stored just as it is, in whole, aligned vectors.
   bool stores_plainly = false;
-  // And b is an interleaved copy; see repacked.h. Only staged, panel and join can take one.
+  // Set by `run`: b is an interleaved copy (repacked.h). Only staged, panel and join can take one.
   bool interleaved = false;
 
   // Whether the columns and values of every item can be read in aligned vectors.

@@ -6,9 +6,9 @@
 // takes one that would keep its team too long, and a row longer than `chunk` is left to extra
 // blocks at the front of the grid, one for each chunk of entries, and to the join kernel.
 //
-// Nothing is searched or staged before the first loads, so these have the shortest latency; they
-// lose to the staged kernel where neighbouring rows differ much. All indexing is 64-bit, and with
-// one column per lane b may have any strides.
+// Nothing is searched or staged before the first loads, so these have the shortest latency, which
+// is what bounds them; they lose to the staged kernel where neighbouring rows differ much. All
+// indexing is 64-bit, and with one column per lane b may have any strides.
 #include <algorithm>
 
 #include "kernels/common/launch.cuh"
@@ -19,7 +19,9 @@ namespace spmm::csr {
 namespace {
 
 constexpr int kInFlight = 4;
-constexpr int kTeamRounds = 2;  // a team keeps a row that takes this many rounds, or a typical one
+// In a round each lane loads kInFlight entries. A team keeps a row of up to kTeamRounds, or up to
+// twice the mean length, and a warp takes one of up to kWarpRounds. All three are estimates.
+constexpr int kTeamRounds = 2;
 constexpr int kWarpRounds = 6;
 
 struct Shape {
@@ -29,10 +31,10 @@ struct Shape {
   int64_t row_blocks;
   int64_t chunk;       // INT64_MAX where blocks share no rows
   int64_t team_limit;  // the longest row that a team keeps
-  int64_t warp_limit;  // and that a warp takes
+  int64_t warp_limit;  // the longest row that a warp takes
 };
 
-// One lane's part of a range of entries: every `along`-th, starting with the `group`-th.
+// Multiplies one lane's part of a range of entries: every `along`-th, starting with the `group`-th.
 template <typename T, int N, typename Op>
 __device__ Total<T, N, Op> multiply_entries(const Problem& p, Matrix<T>& a, Span entries, int group,
                                             int along, int64_t column) {
@@ -89,7 +91,7 @@ struct Block {
     Epilogue<T, N>(p, blockIdx.z, vector() * N).store(row, empty ? Sums::zero() : sums);
   }
 
-  // The first `across` threads get the result.
+  // The whole block multiplies a range of entries, and its first `across` threads get the result.
   __device__ Sums multiply_together(Span entries) {
     Sums sums = multiply_entries<T, N, Op>(p, a, entries, fresh_thread_index() >> shape.log_across,
                                            kThreads >> shape.log_across, vector() * N);
@@ -112,8 +114,8 @@ struct Block {
     if (lane < across()) store(row, false, sums);
   }
 
-  // A block's rows may come in runs from all over the matrix, so that a cluster of long ones is
-  // shared.
+  // The row of a thread's team in block `index`. A block's rows may come in runs from all over the
+  // matrix, so that a cluster of long ones is shared.
   __device__ int64_t row_of(int64_t index, int thread) const {
     const int team = thread >> shape.log_team;
     const int64_t run = (team >> shape.log_run) * shape.row_blocks + index;
@@ -155,7 +157,8 @@ struct Block {
     }
   }
 
-  // A row longer than a chunk holds the first or the last entry of every chunk that it touches.
+  // Multiplies this block's chunk of the rows that are longer than a chunk. Such a row holds the
+  // first or the last entry of every chunk that it touches.
   __device__ void take_chunk(const Partials& partials) {
     const int64_t chunk = blockIdx.x;
     const Span entries{chunk * shape.chunk, min((chunk + 1) * shape.chunk, p.nnz)};

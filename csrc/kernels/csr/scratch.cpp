@@ -11,7 +11,8 @@ namespace {
 constexpr int64_t kAlignment = 256;
 constexpr int64_t kMaxGrid = 65535;  // items, and panels of columns, in one launch
 
-// The promise is the output's size, plus a's, plus 32 MiB; the rest is left for rounding.
+// The bytes of scratch that a call may take. The manual promises at most the output's size, plus
+// a's, plus 32 MiB, of which 4 MiB are kept back here for rounding.
 int64_t budget(const Problem& p) {
   const int64_t bytes = element_bytes(p.dtype);
   return p.batch * p.rows * p.width * bytes + p.nnz * (bytes + 4) + (int64_t{28} << 20);

@@ -16,8 +16,9 @@ struct Scratch {
   int64_t totals = 0;
   int64_t bytes = 0;
 
-  // Blocks that share rows, or 0. Where their partial totals would outgrow the output, the call
-  // runs in slabs of fewer items or columns, which reuse the memory.
+  // The number of chunks where blocks or warps share rows, and else 0. Where their partial totals
+  // would outgrow the output, the call runs in slabs of fewer items or columns, which reuse the
+  // memory.
   int64_t chunks = 0;
   int64_t slab_items = 0;
   int64_t slab_columns = 0;

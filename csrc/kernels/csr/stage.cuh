@@ -7,8 +7,8 @@
 
 namespace spmm::csr {
 
-// 32 entries. Its size, four words past a multiple of 32, also puts the simultaneous reads of
-// different groups in different banks.
+// A line holds 32 staged entries. Its size, four words past a multiple of 32, also puts the
+// simultaneous reads of different groups in different banks.
 template <typename T>
 struct alignas(16) Line {
   Accumulator<T> weights[32];
@@ -28,9 +28,9 @@ struct alignas(16) Line {
 struct Stage {
   SplitRow split;    // what the join kernel is told
   Span rows;         // covers every row with an entry in the chunk
-  int count;         // of entries, up to the end of the last row
-  int first_row;     // of the first entry
-  int last_row;      // of the last
+  int count;         // the number of entries, up to the end of the last row
+  int first_row;     // the row of the first entry
+  int last_row;      // the row of the last entry
   int longest;       // the most entries that any row has in the chunk
   bool starts_open;  // the first entry continues a row of the chunk before
 };
@@ -112,7 +112,8 @@ __device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, int s
       mark(row + kThreads, second);
     }
   } else {
-    // Nearly all of these rows are empty: it is cheaper to look for each entry's row.
+    // Nearly all of these rows are empty: it is cheaper to look for each entry's row. The threshold
+    // of 8 rows for each entry is an estimate.
 #pragma unroll 1
     for (int64_t position = entries.begin + threadIdx.x; position < entries.end;
          position += kThreads) {
@@ -130,7 +131,8 @@ __device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, int s
 template <typename Op, typename T>
 __device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, int stride, bool aligned,
                            Stage& stage, Line<T>* lines) {
-  // The search stops a round early: marking looks at a few rows too many at no cost.
+  // The search stops a round early: marking looks at a few rows too many at no cost. The slack, in
+  // rows, is an estimate.
   constexpr int kSlack = 128;
   if (threadIdx.x < kSearchThreads) {
     const Span found = a.rows_around(threadIdx.x < kWarp ? entries.begin : entries.end - 1, kSlack);

@@ -27,11 +27,11 @@ namespace {
 constexpr int kWarps = kThreads / kWarp;
 constexpr int kLogThreads = 8;
 static_assert(1 << kLogThreads == kThreads);
-constexpr int kMaxRowsPerBlock = 2048;
+constexpr int kMaxRowsPerBlock = 2048;  // that a block checks for being empty; an estimate
 
 struct Shape {
   int chunk;
-  int stride;  // between chunks
+  int stride;  // entries from the start of one chunk to that of the next
   int run;     // entries per group
   int log_across;
   int panels;
@@ -266,7 +266,8 @@ struct Block {
   }
 
   // Whether groups that take whole rows would finish before groups that take equal runs. The costs
-  // are counts of instructions.
+  // are estimated counts of instructions: a whole row takes 9 for each entry (and for 5 more, as it
+  // is read in aligned fours) plus 80, and a run 14 for each entry plus 250.
   __device__ bool rows_are_even() const {
     const Stage& stage = shared.stage;
     const int rounds = ((stage.last_row - stage.first_row) >> (kLogThreads - shape.log_across)) + 1;

@@ -15,6 +15,7 @@
 namespace spmm::csr {
 namespace {
 
+// The warps of a block, and the entries that a lane takes at a time, are estimates.
 constexpr int kWarps = 4;
 constexpr int kPerLane = 8;
 constexpr int kStretch = kWarp * kPerLane;
@@ -82,7 +83,8 @@ struct Exchange {
     if (last < kStretch && span.begin != span.end) reinterpret_cast<uint8_t*>(ends)[last] = 1;
   }
 
-  // Takes the total of the row that is open before the stretch, and returns the one after it.
+  // Scans a stretch's products. Takes the total of the row that is open at its start, and returns
+  // that of the row that is open at its end.
   __device__ Sums scan(Pack<Sums, kPerLane>& products, Sums before) {
     const int lane = lane_index();
     const uint2 own = ends[lane];
@@ -113,7 +115,7 @@ struct Exchange {
     return open.from_lane(kWarp - 1);
   }
 
-  // For a row that has entries in this stretch, and ends in it.
+  // The total of a row that has entries in this stretch, and ends in it.
   __device__ Sums total_of(Local span, int stretch) const {
     const unsigned last = (span.end - 1u - stretch) % kStretch;
     Sums sums = running[last / 4 % 2][last / kPerLane].at[last % 4];

@@ -5,8 +5,8 @@
 
 namespace spmm::spgemm {
 
-// No sum that starts from this and takes in anything but -0 comes back to it, so a dense
-// accumulator needs no other record of which slots were used.
+// An unused slot holds -0. No sum that starts from -0 and takes in anything else comes back to it,
+// so a dense accumulator needs no other record of which slots were used.
 template <typename Scalar>
 __device__ inline Scalar unused_slot() {
   return -Scalar{0};
@@ -33,8 +33,8 @@ __device__ inline void merge_lanes(uint32_t& slot, Scalar& value) {
 }
 
 // The products that a team holds at one time are added in turns, within which no slot occurs twice.
-// If b repeats no column, each of its rows is a turn. Otherwise, or where those rows are short,
-// each warp has one, and orders its own lanes.
+// If b repeats no column, each of its rows is a turn. Otherwise, or where those rows are short (8
+// or more for each warp, an estimate), each warp has a turn, and orders its own lanes.
 template <typename T, typename Scalar>
 __device__ void add_in_order(const Team& team, const Facts& facts, const Staged<T>& staged,
                              const Batch<Scalar>& batch, const uint32_t (&slot)[kItems],
@@ -102,8 +102,9 @@ __device__ inline void add_atomically(Scalar* slot, Scalar value) {
   } while (is_used(value));
 }
 
-// A key's slot is its rank in the trie, which at a depth of 0 is the key. A long row adds stretches
-// of its entries apart, and keeps their total `capacity` slots further on. Ends with a sync.
+// Adds a window's products into `slots` sums, which lie after the trie. A key's slot is its rank in
+// the trie, which at a depth of 0 is the key. A long row adds stretches of its entries apart, and
+// keeps their total `capacity` slots further on. Ends with a sync.
 template <bool kOrdered, bool kMayMiss, typename T>
 __device__ void accumulate(const Team& team, const Facts& facts, Products<T>& products,
                            const Window& window, const Trie& trie, uint32_t slots,

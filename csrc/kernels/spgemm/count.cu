@@ -1,5 +1,6 @@
 // Counts the distinct columns of each row of a product: in registers, in a hash table or in a
-// bitmap, as choice.h says. Bound by instruction issue and by shared-memory atomics.
+// bitmap, as choice.h says; rows.cuh deals the rows to lanes, warps and teams. Bound by instruction
+// issue and by shared-memory atomics. Needs the notes and lists of weigh.cu.
 #include "kernels/spgemm/rows.cuh"
 #include "kernels/spgemm/small.cuh"
 #include "kernels/spgemm/trie.cuh"
@@ -7,7 +8,8 @@
 namespace spmm::spgemm {
 namespace {
 
-// Open addressing with linear probes. It must have more slots than keys.
+// A set of keys in shared memory, by open addressing with linear probes. It must have more slots
+// than keys.
 class HashSet {
  public:
   __device__ HashSet(const Team& team, uint32_t slots, uint32_t seed)

@@ -1,5 +1,6 @@
 // Writes the columns and values of each row of a product, sorted, at the offset that was counted.
-// Bound by instruction issue and shared memory; for rows that merge little, by the stores.
+// rows.cuh deals the rows to lanes, warps and teams. Bound by instruction issue and shared memory;
+// for rows that merge little, by the stores. Needs the offsets and lists of offsets.cu.
 #include "kernels/spgemm/accumulate.cuh"
 #include "kernels/spgemm/rows.cuh"
 #include "kernels/spgemm/small.cuh"
@@ -19,6 +20,7 @@ __device__ void write_columns(const Job& job, const Team& team, int64_t first, u
   job.with_indices(job.result.col, first, [&](auto* to) { team.write(to, count, column); });
 }
 
+// Writes the used slots of a dense accumulator, and gives their number.
 template <typename T>
 __device__ uint32_t write_used(const Job& job, const Team& team, const Window& window,
                                const Accumulator<T>* sums, int64_t first_output) {
@@ -58,7 +60,7 @@ __device__ uint32_t write_used(const Job& job, const Team& team, const Window& w
   return team.level() == 0 ? passed : share.total;
 }
 
-// The sums' memory then serves for the keys.
+// Writes a trie's sums, and then its columns, which it lists in the memory that the sums had.
 template <typename T>
 __device__ void write_ranked(const Job& job, const Team& team, const Window& window,
                              const Trie& trie, uint32_t capacity, uint32_t count,

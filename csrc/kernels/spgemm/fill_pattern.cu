@@ -1,6 +1,8 @@
 // Writes the values of a product at the entries of a given pattern, which may be unsorted, repeat
 // columns, and hold more or fewer than the product has. Tables are built from the pattern's
-// columns, so the products are read once; those that miss are dropped.
+// columns, so the products are read once; those that miss are dropped. rows.cuh deals the rows to
+// lanes, warps and teams. Like fill.cu, it works in shared memory; it needs the notes and lists of
+// weigh.cu.
 #include "kernels/spgemm/accumulate.cuh"
 #include "kernels/spgemm/rows.cuh"
 #include "kernels/spgemm/small.cuh"
@@ -76,7 +78,7 @@ struct FillPattern {
     }
   }
 
-  // Zeros for the rows without products.
+  // Writes zeros at the pattern's entries in rows without products.
   __device__ static void at_row(const Job& job, const Facts&, const Task& task, bool,
                                 Worker& worker) {
     for (uint32_t left =

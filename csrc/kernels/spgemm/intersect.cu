@@ -1,5 +1,6 @@
 // The masked product. A lane takes an entry of the mask; where both vectors are long, its whole
-// warp helps, and adds up in a fixed order. Bound by the latency of the searches.
+// warp helps, and adds up in a fixed order. Bound by the latency of the searches. Needs valid
+// indices, sorted rows, and b transposed.
 #include "kernels/common/launch.cuh"
 #include "kernels/common/reduction.cuh"
 #include "kernels/spgemm/intersect.h"
@@ -9,7 +10,7 @@ namespace spmm::spgemm {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kLaneLength = 24;
+constexpr int kLaneLength = 24;  // the longest shorter vector that one lane takes; an estimate
 
 template <typename T>
 struct Dot {
@@ -25,7 +26,8 @@ struct Dot {
   }
 };
 
-// A warp takes `per_warp` entries: fewer than it has lanes, if that is needed to fill the chip.
+// A warp takes `per_warp` entries: fewer than it has lanes, if that is needed to give each
+// multiprocessor 256 warps (an estimate).
 template <typename T>
 __global__ __launch_bounds__(kThreads) void intersect_kernel(const __grid_constant__ Problem p,
                                                              int per_warp, T* values, bool* found) {

@@ -8,13 +8,13 @@
 namespace spmm::spgemm {
 
 constexpr int kBlockThreads = kBlockWarps * kWarp;
-constexpr int kCommonPieces = 2048;  // of rows that are not long
+constexpr int kCommonPieces = 2048;  // the most pieces of rows that are not long; an estimate
 constexpr int kSectionRows = 1024;   // rows whose offsets one block adds up
 
 // What the survey found in one matrix.
 struct Findings {
   unsigned long long falls;    // neighbours in a row whose columns decrease
-  unsigned long long ties;     // or are equal
+  unsigned long long ties;     // neighbours in a row whose columns are equal
   unsigned long long longest;  // the longest row, if it is over kLongRow
 
   static constexpr int64_t kLongRow = 1 << 20;
@@ -37,9 +37,9 @@ struct Queues {
   Counter taken[kLevels + 2];
 };
 
-// Zero at the start of a call.
+// The findings and counters of a call, which are all zero at its start.
 struct State {
-  Findings findings[3];
+  Findings findings[3];  // of a, b and the pattern
   uint32_t faulty;
   uint32_t pieces;
   uint32_t blocks_done;
@@ -55,7 +55,7 @@ static_assert(sizeof(State) <= kSurveyScratchBytes);
 struct Facts {
   Order b_order;
   bool pattern_is_sorted;
-  uint32_t longest_b_row;  // or 0
+  uint32_t longest_b_row;  // 0 unless it is over Findings::kLongRow
 
   __device__ explicit Facts(const State& state)
       : b_order(state.findings[1].order()),
@@ -93,7 +93,7 @@ __device__ inline uint32_t saturated(uint64_t count) {
   return static_cast<uint32_t>(min(count, uint64_t{UINT32_MAX}));
 }
 
-// For indices that are known to fit. It needs no branch on their type.
+// Reads an index that is known to fit 32 bits, with no branch on its type.
 __device__ inline uint32_t low_word(const Indices& indices, uint64_t position) {
   return __ldg(static_cast<const uint32_t*>(indices.data) + (position << indices.is_int64));
 }
@@ -106,14 +106,14 @@ struct Job {
   uint32_t seed;
 
   const uint32_t* b_columns;  // b's own, or `narrowed`
-  uint32_t* narrowed;         // null unless b's are int64
+  uint32_t* narrowed;         // [b.nnz]: b's columns in 32 bits; null unless they are int64
   State* state;
-  Piece* pieces;
-  RowNote* notes;
-  uint32_t* lists;       // two levels share an array, from its two ends
-  uint32_t most_filled;  // rows of a that can have entries: the length of `notes` and of a list
-  int64_t* offsets;      // each row's count, and then the sum up to it within its section
-  int64_t* section_offsets;
+  Piece* pieces;             // kCommonPieces, and kMaxRowPieces for each row that can be long
+  RowNote* notes;            // [most_filled]
+  uint32_t* lists;           // [kLevels / 2][most_filled]: two levels fill an array from its ends
+  uint32_t most_filled;      // rows of a that can have entries: the length of `notes` and of a list
+  int64_t* offsets;          // [a.rows]: each row's count, then the running sum within its section
+  int64_t* section_offsets;  // [sections]: the entries of the result before each section
 
   // Where a has fewer entries than rows, a row is known by its first entry.
   __device__ RowNote& note(uint32_t row, int64_t first_entry) const {
@@ -167,7 +167,7 @@ struct Job {
   }
 };
 
-// Never fused into a sum, so that every path rounds alike.
+// This product is never fused into a sum, so that every path rounds alike.
 __device__ inline float times(float a, float b) { return __fmul_rn(a, b); }
 __device__ inline double times(double a, double b) { return __dmul_rn(a, b); }
 

@@ -4,7 +4,8 @@
 
 namespace spmm::spgemm {
 
-// True in the block that calls last, which then sees what the others wrote. All threads call.
+// Gives true in the block that calls last, which then sees what the others wrote. All threads of
+// every block must call this, and `done` must start at zero.
 __device__ inline bool is_last_block(uint32_t* done) {
   __threadfence();
   __syncthreads();

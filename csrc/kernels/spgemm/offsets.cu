@@ -1,5 +1,7 @@
 // Turns the rows' counts into offsets, lists the rows again now that their sizes are known, and
-// tells the host the total. A block adds up a section of rows, and the last block the sections.
+// tells the host the total. A block adds up a section of rows, a thread for each, and the last
+// block to finish adds up the sections. It does little for each row, so expect latency to bound it.
+// Needs the counts of count.cu.
 #include <cub/block/block_scan.cuh>
 
 #include "kernels/spgemm/enlist.cuh"

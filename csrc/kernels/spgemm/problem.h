@@ -10,10 +10,10 @@ constexpr int64_t kMaxColumns = (int64_t{1} << 31) - 1;
 constexpr int64_t kMaxCount = (int64_t{1} << 32) - (1 << 24);
 
 // From this many entries in a row of a, many products may meet in one column. Added one by one,
-// they would queue there, and the sum would lose digits.
+// they would queue there, and the sum would lose digits. The number is an estimate.
 constexpr int kLongEntries = 4096;
 
-// CSR, in contiguous arrays.
+// A CSR matrix in contiguous arrays: rows + 1 row pointers, and nnz columns and values.
 struct Matrix {
   Indices crow{};
   Indices col{};
@@ -31,14 +31,15 @@ struct Problem {
 
   SPMM_HOST_DEVICE bool has_pattern() const { return pattern.crow.data != nullptr; }
 
-  // If a's entries referred to all rows of b alike.
+  // The number of products if a's entries referred to all rows of b alike.
   double likely_products() const {
     return static_cast<double>(a.nnz) * static_cast<double>(b.nnz) /
            static_cast<double>(b.rows + 1);
   }
 };
 
-// With a pattern, only the values are written.
+// The result's arrays: a.rows + 1 row pointers, and a column and a value for each entry that was
+// counted. With a pattern, only pattern.nnz values are written.
 struct Result {
   void* crow = nullptr;
   void* col = nullptr;
@@ -46,7 +47,7 @@ struct Result {
   bool is_int64 = false;
 };
 
-// How the columns run within every row of a matrix.
+// How the columns run within every row of a matrix. kCanonical is sorted with no repeats.
 enum class Order : uint8_t { kUnsorted, kSorted, kCanonical };
 
 }  // namespace spmm::spgemm

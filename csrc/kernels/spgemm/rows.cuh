@@ -10,7 +10,8 @@
 
 namespace spmm::spgemm {
 
-// So many rows for a ticket that a warp comes back about four times.
+// How many rows a warp takes from a queue at a time: so many that it comes back about four times
+// (an estimate).
 __device__ inline uint32_t rows_per_ticket(uint32_t rows, uint32_t most) {
   return max(1u, min(most, rows / (4 * kBlockWarps * gridDim.x)));
 }
@@ -59,8 +60,8 @@ __device__ void run_listed(const Job& job, const Facts& facts) {
   }
 }
 
-// The rows of the lanes in `left`, one after another. Each row's sources load during the one
-// before.
+// The warp sorts the rows of the lanes in `left`, one after another. Each row's sources load while
+// the row before it is sorted.
 template <typename Work>
 __device__ void run_sorted(const Job& job, const Team& warp, const Task& own, uint32_t left) {
   using Source = spgemm::Source<typename Work::Element>;

@@ -1,4 +1,4 @@
-// Lays out the scratch, and strings the kernels of a product together.
+// Divides the scratch, and strings the kernels of a product together.
 #include <algorithm>
 #include <random>
 

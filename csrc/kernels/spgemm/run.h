@@ -11,7 +11,7 @@ namespace spmm::spgemm {
 // What the host waits for. It lies in pinned memory, at an address that the device can use.
 struct Report {
   int64_t nnz;
-  bool is_valid;   // whether all index arrays are
+  bool is_valid;   // whether all index arrays keep the rules of CSR
   Order order[3];  // of a, b and the pattern
 };
 
@@ -19,7 +19,7 @@ struct Call {
   Problem problem;
   Limits limits;
   Gpu gpu;
-  void* scratch;  // of scratch_bytes(problem), the same from `count` to `fill`
+  void* scratch;  // scratch_bytes(problem) bytes, kept from `count` to `fill`
   cudaStream_t stream;
 };
 
@@ -32,17 +32,20 @@ void count(const Call& call, Report* report);
 // except in long rows, that of their entries in a, and then in b.
 void fill(const Call& call, const Result& result, bool ordered);
 
-// The values at the pattern's entries, added in that order. Bad indices fail an assertion.
+// Writes the pattern.nnz values at the pattern's entries, adding in the fixed order of `fill`. Bad
+// indices fail an assertion.
 void fill_pattern(const Call& call, void* values);
 
 // Only checks the indices of the problem's matrices, whose shapes need not fit together or stay
-// within the limits of problem.h. With no report, bad ones fail an assertion.
+// within the limits of problem.h. With no report, bad ones fail an assertion. `scratch` holds
+// kSurveyScratchBytes.
 constexpr int64_t kSurveyScratchBytes = 4096;
 void survey(const Problem& problem, const Gpu& gpu, void* scratch, Report* report,
             cudaStream_t stream);
 
 // For each entry (i, j) of the pattern, the sum over the columns that row i of a shares with row j
-// of b, which is thus transposed; and whether they share any. Both are valid and sorted.
+// of b, which is thus transposed; and whether they share any. `values` and `found` have pattern.nnz
+// elements each. a and b must be valid and sorted.
 void intersect(const Problem& problem, const Gpu& gpu, void* values, bool* found,
                cudaStream_t stream);
 

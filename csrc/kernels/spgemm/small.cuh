@@ -6,7 +6,7 @@
 
 namespace spmm::spgemm {
 
-// A bitonic network. Lane i ends with the keys from i * kEach on.
+// Sorts the keys of kLanes lanes by a bitonic network. Lane i ends with the keys from i * kEach on.
 template <int kLanes, int kEach>
 __device__ inline void sort_keys(uint32_t (&keys)[kEach]) {
 #pragma unroll
@@ -29,7 +29,7 @@ __device__ inline void sort_keys(uint32_t (&keys)[kEach]) {
   }
 }
 
-// The products of a lane's own row. T is as for Products.
+// The products of a lane's own row. T is the element type, or void where no values are wanted.
 template <typename T>
 struct LaneRow {
   static constexpr int kNumberBits = 4;
@@ -44,7 +44,7 @@ struct LaneRow {
     values =
         reinterpret_cast<Accumulator<T>*>(warp.table() + 4 * kWarp * job.limits.lane_products) +
         lane_index();
-    // Several entries at a time, as each needs a chain of two loads.
+    // Several entries are loaded at a time, as each needs a chain of two loads.
     uint32_t count = 0;
     const int entries = active ? static_cast<int>(task.size.entries) : 0;
 #pragma unroll 1
@@ -90,7 +90,7 @@ struct LaneRow {
 
   __device__ Accumulator<T> value(int j) const { return values[keys[j] % kLaneItems * kWarp]; }
 
-  // After sorting.
+  // Whether product j is the last of its column. The keys must have been sorted.
   __device__ bool ends_run(int j) const {
     return keys[j] != kNone && (j == kLaneItems - 1 || key((j + 1) % kLaneItems) != key(j));
   }
@@ -152,7 +152,7 @@ class SortedRow {
 
   __device__ Scalar value(uint32_t place) const { return values_[keys_[place] & (items_ - 1)]; }
 
-  // Of the sorted products. Past the last, it is larger than any real one.
+  // The key at a place among the sorted products. Past the last, it is larger than any real one.
   __device__ uint32_t key(uint32_t place) const {
     return (place < items_ ? keys_[place] : kNone) >> number_bits_;
   }

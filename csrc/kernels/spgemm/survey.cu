@@ -12,6 +12,7 @@
 namespace spmm::spgemm {
 namespace {
 
+// The launch shape, with up to 4 blocks a multiprocessor for each matrix, is an estimate.
 constexpr int kThreads = 512;
 constexpr int kUnroll = 4;
 

@@ -1,4 +1,5 @@
-// 2^level adjacent warps of a block that work on one row, with their share of its shared memory.
+// A team is 2^level adjacent warps of a block that work on one row, with their share of its shared
+// memory.
 #pragma once
 
 #include "kernels/common/reduction.cuh"
@@ -30,7 +31,7 @@ struct Share {
 
 class Team {
  public:
-  // Memory holds 32 bytes a warp to exchange, then the staged rows of b, then the table.
+  // The team's memory holds 32 bytes a warp to exchange, then the staged rows of b, then the table.
   __device__ Team(int level, int value_bytes, const Limits& limits) : level_(level) {
     extern __shared__ uint4 shared[];
     const int first_warp = threadIdx.x / kWarp >> level << level;
@@ -68,7 +69,8 @@ class Team {
     return {warp_sum(lane_index() < warp() ? sum : 0), warp_sum(sum)};
   }
 
-  // The next `count` tickets. Afterwards no thread still uses the memory for the last row.
+  // Takes the next `count` tickets, and gives the first. Afterwards no thread still uses the memory
+  // for the last row.
   __device__ uint32_t take(Counter& counter, uint32_t count) const {
     const uint32_t ticket = rank() == 0 ? atomicAdd(&counter.value, count) : 0;
     if (level_ == 0) {
@@ -83,7 +85,7 @@ class Team {
     return seen;
   }
 
-  // `count` is a multiple of 4.
+  // Sets `count` items to `value`. `count` must be a multiple of 4.
   template <typename Item>
   __device__ void fill(Item* items, uint32_t count, Item value) const {
     using Items = Pack<Item, kVector<Item>>;

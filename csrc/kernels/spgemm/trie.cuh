@@ -11,7 +11,7 @@ namespace spmm::spgemm {
 
 class Trie {
  public:
-  // One that only counts keeps no ranks for a depth of 1.
+  // A trie of depth 1 that only counts keys needs no memory for ranks.
   __device__ Trie(const Team& team, const Plan& plan)
       : team_(team),
         bits_(reinterpret_cast<uint32_t*>(team.table())),
@@ -52,7 +52,8 @@ class Trie {
     return nodes;
   }
 
-  // kNone stays. With kMayMiss, it is also the rank of a key that is not in the set.
+  // Gives each key's rank, and kNone for kNone. With kMayMiss, that is also the rank of a key that
+  // is not in the set.
   template <bool kMayMiss>
   __device__ void rank(const uint32_t (&key)[kItems], uint32_t (&ranks)[kItems]) const {
     if (depth_ > 1) return descend<kMayMiss>(key, depth_, ranks);
@@ -101,7 +102,8 @@ class Trie {
   // For each word, the set bits in those before it.
   __device__ uint32_t* ranks(int level) const { return bits_ + start(depth_) + start(level); }
 
-  // The rank of a word's bit, given by the low five of `digit`. Its own lies `distance` words on.
+  // The rank of a word's bit, given by the low five of `digit`. The word's own rank lies `distance`
+  // words after it.
   template <bool kMayMiss>
   __device__ static uint32_t child(const uint32_t* word, uint32_t distance, uint32_t digit) {
     const uint32_t from_bit = *word << (~digit & 31);
@@ -109,7 +111,8 @@ class Trie {
     return kMayMiss && static_cast<int>(from_bit) >= 0 ? kNone : rank;
   }
 
-  // With no level to descend, a key of kNone gives any node.
+  // Finds each key's node, `levels` levels below the top. With no level to descend, a key of kNone
+  // gives any node.
   template <bool kMayMiss>
   __device__ void descend(const uint32_t (&key)[kItems], int levels,
                           uint32_t (&node)[kItems]) const {
@@ -216,7 +219,7 @@ class Windows {
 
   __device__ bool covers_task() const { return !started_ && window.width == left_; }
 
-  // Moves on from a window that held so many keys. False at the end.
+  // Moves on from a window that held so many keys. Gives false after the last window.
   __device__ bool advance(uint32_t keys) {
     started_ = true;
     if (window.width < width_ || keys < capacity_ / 2) width_ = min(2 * window.width, widest_);

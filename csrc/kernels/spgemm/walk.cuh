@@ -8,7 +8,7 @@
 
 namespace spmm::spgemm {
 
-constexpr int kItems = 4;  // for each lane
+constexpr int kItems = 4;  // products that a lane takes at a time; an estimate
 constexpr int kBatch = kItems * kWarp;
 constexpr uint32_t kNone = UINT32_MAX;
 
@@ -61,7 +61,7 @@ class Staged {
  public:
   using Scalar = Accumulator<T>;
 
-  // One for each thread. Ends with a sync.
+  // Stages one source from each thread of the team. Ends with a sync.
   __device__ void assign(const Team& team, const Source<T>& own) {
     constexpr int kValueBytes = std::is_void_v<T> ? 0 : sizeof(Scalar);
     weights = reinterpret_cast<Scalar*>(team.staging());
@@ -94,7 +94,7 @@ class Staged {
       value = times(weights[source], value_of_b<T>(job, position));
   }
 
-  // The source of a product, searching on from `from`. A whole warp calls.
+  // The source of a product, searching on from `from`. A whole warp must call this.
   __device__ uint32_t source_of(uint32_t number, uint32_t from) const {
     for (;;) {
       const bool is_passed = ends[min(from + lane_index(), last)] <= number;
@@ -107,7 +107,7 @@ class Staged {
   Scalar* weights;
   uint32_t* shifts;  // from a product's number to its position in b
   uint32_t* ends;    // the number after each source's last product; kNone for the last source
-  uint32_t own_end;  // that of this thread's source, or kNone
+  uint32_t own_end;  // the element of `ends` for this thread's source, or kNone
   uint32_t products;
   uint32_t last;
 };
@@ -120,6 +120,7 @@ struct Batch {
   uint32_t source[kItems];
 };
 
+// Goes through the partial products of a row, in batches.
 template <typename T>
 class Products {
  public:
@@ -137,7 +138,8 @@ class Products {
     }
   }
 
-  // If b is sorted, `searches` leaves out what lies outside the window without reading it.
+  // Starts a window. If b is sorted, `searches` leaves out what lies outside the window without
+  // reading it.
   __device__ void open(bool searches) {
     searches_ = searches;
     is_staged_ = false;
@@ -182,7 +184,7 @@ class Products {
  private:
   // Each lane describes 32 products of the warp's next eight batches.
   struct Map {
-    uint32_t source;  // of the first
+    uint32_t source;  // the source of the first product
     uint32_t starts;  // bit i: product i starts another source
     uint32_t plain;   // the lanes from which a whole batch has one source
   };
@@ -251,7 +253,7 @@ class Products {
   bool is_staged_ = false;
 };
 
-// The same for a row of the pattern.
+// Goes through the columns of a row of the pattern, in batches as Products does.
 class Wanted {
  public:
   // If the pattern is sorted, `searches` leaves out what lies outside the window.

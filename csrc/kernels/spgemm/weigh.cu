@@ -1,7 +1,8 @@
 // Finds each row's number of products and range of columns, and lists it for a team of that size.
 //
 // A block takes adjacent rows. Its threads stride over their entries, whatever the rows' lengths,
-// and the lanes of a row combine by shuffles. Bound by a chain of four dependent loads.
+// and the lanes of a row combine by shuffles. Bound by a chain of four dependent loads. Needs the
+// findings of survey.cu, and an `a` with at least one row.
 #include "kernels/spgemm/enlist.cuh"
 #include "kernels/spgemm/walk.cuh"
 
@@ -60,8 +61,9 @@ __device__ void weigh_entries(const Job& job, Rows& rows, int count, bool with_r
   }
 }
 
-// False once there are so many pieces that the blocks have enough to do. Which rows that befalls
-// varies from run to run; so there is always room for long rows, whose rounding depends on the cut.
+// Cuts a row into pieces. It refuses, and gives false, once there are so many pieces that the
+// blocks have enough to do. Which rows are refused varies from run to run; so there is always room
+// for long rows, whose rounding depends on the cut.
 __device__ bool cut_into(const Job& job, uint32_t pieces, uint32_t row, uint32_t first_column,
                          const Row& size) {
   uint32_t first = size.entries >= kLongEntries ? atomicAdd(&job.state->pieces, pieces) : 0;
@@ -80,7 +82,8 @@ __device__ bool cut_into(const Job& job, uint32_t pieces, uint32_t row, uint32_t
   return true;
 }
 
-// Gives the row's level. With a pattern, the range is that of the columns that are wanted.
+// Notes the row's sizes, and gives the level of its team, or kNoLevel. With a pattern, the range is
+// that of the columns that are wanted.
 __device__ int note_row(const Job& job, uint32_t row, int64_t first_entry, int64_t entries,
                         Weight weight) {
   const Problem& p = job.p;
@@ -146,7 +149,7 @@ __global__ __launch_bounds__(kThreads, 2) void weigh_kernel(const __grid_constan
 
 void launch_weigh(const Job& job, cudaStream_t stream) {
   const Matrix& a = job.p.a;
-  // About two entries for each thread.
+  // A block takes enough rows for about two entries a thread (an estimate), and at least 4.
   const int64_t wanted = 2 * kThreads * a.rows / (a.nnz + 1);
   const int block_rows = static_cast<int>(wanted < 4 ? 4 : wanted > kThreads ? kThreads : wanted);
   const dim3 grid(static_cast<unsigned>(ceil_div(a.rows, block_rows)));

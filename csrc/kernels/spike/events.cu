@@ -1,7 +1,8 @@
 // The event kernel: a thread block for each row of spikes and slab of columns; see gather.cuh.
 //
-// Every block searches its row itself, so one launch does it all. Rows vary fastest, and so share
-// a slab's weights in L2. Bound by latency for a few events, and then by reading the weights.
+// Every block searches its row itself, so one launch does it all. Rows vary fastest, and so share a
+// slab's weights in L2. Bound by latency for a few events, and then by reading the weights. The
+// operands may have any strides.
 #include "kernels/common/activation.cuh"
 #include "kernels/common/launch.cuh"
 #include "kernels/spike/gather.cuh"
@@ -10,7 +11,8 @@
 namespace spmm::spike {
 namespace {
 
-// Of a chunk; zeros past its end.
+// Loads this thread's spikes of the chunk that starts at input `first`. Those past the row's end
+// read as zero.
 template <typename Spike, typename T>
 __device__ void load_spikes(const Problem& p, int64_t row, int first, T (&values)[kPerThread]) {
   first += threadIdx.x;

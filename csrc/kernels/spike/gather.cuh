@@ -9,12 +9,14 @@
 
 namespace spmm::spike {
 
+// The launch shape is an estimate.
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarp;
-constexpr int kPerThread = 16;  // inputs
+constexpr int kPerThread = 16;  // inputs that a thread looks at in each chunk
 constexpr int kChunk = kThreads * kPerThread;
 
-// The widest slab that still gives most multiprocessors two blocks, but at least 32 columns.
+// The widest slab that still leaves 1.5 blocks for each multiprocessor (an estimate), but at least
+// 32 columns and 8 vectors.
 inline int slab_columns(int64_t batch, int64_t width, int vector, const Gpu& gpu) {
   int slab = std::max(kWarp, 8 * vector);
   while (slab < kThreads && slab < width &&
@@ -33,7 +35,8 @@ struct EventList {
     int total;
   };
 
-  // The whole block calls this. The list may then be written; a barrier must follow that.
+  // Finds places in the list for `count` events of each thread. The whole block calls this. The
+  // list may then be written; a barrier must follow that.
   __device__ Places make_room(int count) {
     const int lane = lane_index();
     int through = count;
@@ -69,10 +72,10 @@ class SlabSum {
              (column < width ? column : first_column) * weight.col_stride;
   }
 
-  // `value(i)` is that of the list's i-th event.
+  // Adds the rows of the weights that the list names. `value(i)` is the size of its ith spike.
   template <typename Value>
   __device__ void add(const EventList& list, int events, int first_input, Value&& value) {
-    constexpr int kInFlight = 8;
+    constexpr int kInFlight = 8;  // rows of the weights that a lane loads at a time; an estimate
     const int teams = kThreads / across_;
     if (kMovesSums && first_input > 0) move_sums(first_input == kChunk);
     const T* chunk = first_ + first_input * row_stride_;

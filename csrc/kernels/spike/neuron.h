@@ -57,7 +57,7 @@ struct Rule {
   }
 
  private:
-  // Rounded before it is added, as snnTorch has it.
+  // This product is rounded before it is added, as in snnTorch, and not fused into the sum.
   SPMM_HOST_DEVICE static Scalar product(Scalar a, Scalar b) {
 #ifdef __CUDA_ARCH__
     if constexpr (sizeof(Scalar) == 4) return __fmul_rn(a, b);
@@ -89,7 +89,7 @@ struct Sequence {
   int64_t batch = 0;
   int64_t width = 0;
 
-  Dense x;  // with a step for each item
+  Dense x;  // steps x batch x width: its batch stride leads from step to step
   Parameter beta;
   Parameter threshold;
   Parameter bias;  // is added to x
@@ -97,13 +97,14 @@ struct Sequence {
   Rule<double> rule;
 
   // Membranes have the accumulator's type.
-  const void* first_membranes = nullptr;  // none at rest
-  void* membranes = nullptr;
-  void* trace = nullptr;   // the membranes after every step, if they are wanted
-  void* spikes = nullptr;  // for every step, or else:
-  void* counts = nullptr;
+  const void* first_membranes = nullptr;  // batch x width; null to start from rest
+  void* membranes = nullptr;              // batch x width, after the last step
+  void* trace = nullptr;                  // steps x batch x width membranes, if they are wanted
+  void* spikes = nullptr;                 // steps x batch x width; null if `counts` is wanted
+  void* counts = nullptr;                 // batch x width; null if `spikes` is wanted
 
-  // Counts have the accumulator's type too, while float32 holds every count that can occur.
+  // Counts have the accumulator's type, except past 2^24 steps, where float32 could not hold every
+  // count.
   SPMM_HOST_DEVICE bool counts_in_double() const {
     return dtype == DType::kFloat64 || steps > 1 << 24;
   }

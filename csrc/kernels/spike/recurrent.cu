@@ -3,10 +3,12 @@
 // An item is one batch row's slab of neurons. At each step the resident blocks take the items in
 // turn: they list the row's last spikes, sum those rows of the weights (gather.cuh), and update the
 // neurons. Spikes pass between blocks as words of 32 bits tagged with their step, which readers
-// poll. Two sets of words are enough, as a block writes step t + 2 only once it has seen all of t
-// + 1.
+// poll. Two sets of words are enough, as a block writes a step's words only once it has seen all
+// those of the step before.
 //
-// Bound by the latency of that exchange at a small batch, and then by reading the weights.
+// Bound by the latency of that exchange at a small batch, and then by reading the weights. Needs
+// all its blocks on the chip together, at least one step, and fewer than 2^31 steps and neurons in
+// a row.
 #include "kernels/common/launch.cuh"
 #include "kernels/csr/matrix.cuh"
 #include "kernels/spike/gather.cuh"
@@ -42,8 +44,8 @@ struct Exchange {
   }
 };
 
-// The same for CSR weights. Warps take the events in turn, and each adds the entries that fall in
-// the slab to totals of its own.
+// Does the work of SlabSum for CSR weights. Warps take the events in turn, and each adds the
+// entries that fall in the slab to totals of its own.
 template <typename T>
 class SparseSlabSum {
  public:
@@ -126,7 +128,7 @@ __device__ int list_spikes(const Sequence& s, const Recurrence& r, const Exchang
   return events;
 }
 
-// N is the columns that a lane reads of dense weights, or 0 for CSR.
+// N is the number of columns that a lane reads of dense weights, or 0 for CSR.
 template <typename T, int N>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 4 : 2)
     recurrent_kernel(const __grid_constant__ Sequence s, const __grid_constant__ Recurrence r,

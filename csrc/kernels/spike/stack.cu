@@ -1,5 +1,6 @@
-// Makes the bfloat16 operands of a float32 product of spikes; choice.h has their layout. Both
-// kernels are bound by device memory.
+// Makes the bfloat16 operands of a float32 product of spikes; choice.h says what their inner
+// dimension holds. A thread splits a weight, or converts 32 spikes. Both kernels are bound by
+// device memory, and take float32 weights and spikes (or spikes as bytes) of any strides.
 #include <algorithm>
 
 #include "kernels/common/launch.cuh"
@@ -11,13 +12,13 @@ namespace spmm::spike {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr uint16_t kOne = 0x3f80;
+constexpr uint16_t kOne = 0x3f80;  // 1.0 in bfloat16
 // A spike may have two significant bits, as counts up to 4 do. The longer the products are, the
 // more the tensor cores cut off: with all eight bits of bfloat16, up to 25 times SGEMM's error.
 constexpr int kKeptBits = 1 + 8 + 1;  // the sign, the exponent and one of the fraction
 
-// Each is cut off, so none overflows. They go smallest first, as tensor cores cut off where they
-// add.
+// Stores a float's three bfloat16 terms. Each is cut off and not rounded, so none overflows. They
+// go smallest first, as tensor cores cut off where they add.
 __device__ void store_terms(float x, uint16_t* target, int64_t apart) {
 #pragma unroll
   for (int term = 2; term >= 0; --term) {
@@ -100,7 +101,7 @@ __global__ void __launch_bounds__(kThreads)
     }
     packed[pass] = same_bits<uint4>(tops);
   }
-  // The eight lanes that share a quarter.
+  // A quarter is live if any of the eight lanes that share it holds a graded spike.
   const bool is_live = __ballot_sync(kAllLanes, !is_exact) & 0x03030303u << (lane & 6);
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {

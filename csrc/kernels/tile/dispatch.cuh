@@ -5,7 +5,8 @@
 
 namespace spmm::tile {
 
-// Calls `body` with the Type of the element and constants for the arithmetic and the layout of w.
+// Calls `body` with the Type of the element and two constants: the arithmetic, and whether the
+// lines of w run along k.
 template <typename Body>
 void dispatch_multiplier(DType dtype, Math math, bool w_along_k, Body&& body) {
   dispatch_dtype(dtype, [&]<typename T>(Type<T> type) {

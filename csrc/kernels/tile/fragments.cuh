@@ -9,8 +9,8 @@ namespace spmm::tile {
 template <typename T>
 constexpr int kBlockBytes = kBlock* kBlock * sizeof(T);
 
-// A block is 32 lines, whose vectors are shuffled as the copy engine's swizzle does it. Its address
-// is a multiple of its size.
+// Where an element lies in a block, in bytes. A block is 32 lines, whose vectors are shuffled as
+// the copy engine's swizzle does it. Its address is a multiple of its size.
 template <typename T>
 __device__ inline uint32_t block_offset(int line, int element) {
   const int turn = sizeof(T) == 4 ? line % 8 : line / 2 % 4;
@@ -30,7 +30,8 @@ struct Fragment {
   uint32_t at[4][sizeof(T)];
 };
 
-// `half` picks the 16 of k. kLeft orders the registers as an MMA wants its left operand.
+// `half` picks the first or the second 16 of the block's 32 along k. kLeft orders the registers as
+// an MMA wants its left operand.
 template <typename T, bool kAlongK, bool kLeft>
 __device__ inline Fragment<T> load_fragment(uint32_t block, int half) {
   const int lane = lane_index();

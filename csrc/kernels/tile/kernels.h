@@ -27,12 +27,13 @@ struct Job {
   Result result;
   bool stores_columns;
 
-  // With Math::kSplit, a mark for each block of the result that it could not compute. A second
-  // pass, by FMA, stores only those.
+  // With Math::kSplit, a byte for each block of the result, [ceil(rows / kBlock)][strips], that is
+  // set where the sums could not be computed exactly. A second pass, by FMA, stores only those.
   uint8_t* redo = nullptr;
   bool is_redo = false;
 
-  // The strip at each place of each group, if they were regrouped. The persistent kernel only.
+  // The strip at each place of each group, [groups][kStrips], if they were regrouped. Only the
+  // persistent kernel reads it.
   const int32_t* order = nullptr;
 
   SPMM_HOST_DEVICE int strip(int group, int place) const {

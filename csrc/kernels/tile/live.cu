@@ -1,5 +1,6 @@
-// The scan gives a thread block to each word, which covers 32 x 256 elements of `a`; a thread has
-// all of its vectors in flight at once. Bound by device memory.
+// Finds the live parts of `a`, and converts between live words and masks. The scan gives a thread
+// block to each word, which covers 32 x 256 elements of `a`; a thread has all of its vectors in
+// flight at once. Bound by device memory. `a` may have any strides, and elements of 2 or 4 bytes.
 #include "kernels/common/launch.cuh"
 #include "kernels/common/reduction.cuh"
 #include "kernels/tile/live.h"
@@ -69,7 +70,7 @@ __global__ void __launch_bounds__(kThreads)
   words.live[int64_t{group} * words.steps + step] = word;
 }
 
-// A warp for each word, and a lane for each bit.
+// A warp makes each word, a lane for each bit.
 __global__ void __launch_bounds__(kThreads)
     mask_to_live_kernel(const Mask mask, const Words words, int inner, int width) {
   await_previous_kernel();
@@ -86,7 +87,7 @@ __global__ void __launch_bounds__(kThreads)
   if (lane == 0) words.live[index] = word;
 }
 
-// A thread for each tile.
+// A thread writes each tile's bool.
 __global__ void __launch_bounds__(kThreads)
     live_to_mask_kernel(const Words words, const Mask mask, int inner, int width) {
   await_previous_kernel();

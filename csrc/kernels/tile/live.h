@@ -7,7 +7,7 @@
 
 namespace spmm::tile {
 
-// A bool for each tile of `a`. Strides count elements.
+// A bool for each tile of `a`: ceil(inner / tile) x ceil(width / tile). Strides count elements.
 struct Mask {
   bool* data;
   int64_t row_stride;
@@ -18,7 +18,7 @@ struct Mask {
 // These read only the dtype, `inner`, `width` and `a` of a problem, which must not be empty. `live`
 // has groups() * steps() words.
 
-// A part is live unless all of it is +0 or -0.
+// Fills `live` from the values of `a`. A quarter of a block is live unless all of it is +0 or -0.
 void scan(const Problem& problem, uint32_t* live, cudaStream_t stream);
 
 // Rewrites the words for another order of the strips, which goes to `order`: kStrips numbers for

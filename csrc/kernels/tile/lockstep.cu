@@ -1,10 +1,12 @@
 // The kernel for any card and any strides: "basic" with one stage, and pipelined with more.
 //
-// A thread block takes 64 rows by a group of the result, and a warp one strip of that. At each step
-// where any strip is live, the threads copy a slab of w and each warp its own block, and all meet
-// at a barrier. With several stages the copies run ahead in the background (cp.async, from sm_80).
+// A thread block computes a region of the result, 64 rows by one group, and a warp one strip of
+// that. At each step where any strip is live, the threads copy a slab of w and each warp its own
+// block, and all meet at a barrier. With several stages the copies run ahead in the background
+// (cp.async, from sm_80).
 //
-// Warps whose block is dead idle through the step, so on sparse input latency bounds it.
+// Warps whose block is dead idle through the step, so on sparse input latency bounds the kernel. It
+// takes any dtype but float64.
 #include "kernels/common/async_copy.cuh"
 #include "kernels/common/launch.cuh"
 #include "kernels/tile/dispatch.cuh"
@@ -66,7 +68,7 @@ __device__ void copy_block(char* target, const Operand& from, Corner corner, boo
   }
 }
 
-// The steps at which any strip of a group is live.
+// Goes through the steps at which any strip of a group is live.
 struct GroupWalk {
   int group;
   Walk walk;
@@ -81,7 +83,7 @@ struct GroupWalk {
   }
 };
 
-// A block of the result, as store_block reads it.
+// Writes a block of sums into `staging`, in the order in which store_block reads it.
 template <typename T>
 __device__ void stage_block(const Job& job, const BlockSums& sums, bool w_along_k,
                             uint32_t staging) {
@@ -156,7 +158,9 @@ __global__ void __launch_bounds__(kThreads, kMath == Math::kSplit ? 1 : 2)
 
   Multiplier<T, kMath, kBlocks, kWAlongK> multiplier;
   constexpr bool kMovesSums = sizeof(T) == 4 && kMath != Math::kTensor;
-  constexpr int kStepsPerMove = kMath == Math::kSplit ? 32 : 8;  // FMA rounds 16 times as often
+  // The steps between two moves into subtotals, fewer for FMA, which rounds 16 times as often. The
+  // tests hold the error to twice SGEMM's, up to K = 2^20.
+  constexpr int kStepsPerMove = kMath == Math::kSplit ? 32 : 8;
   Subtotals<kBlocks * kBlock> subtotals;
   const auto sum = [&](int i) -> float& {
     return multiplier.sums[i / 32].at[i / 16 % 2][i / 4 % 4][i % 4];

@@ -32,7 +32,7 @@ struct SplitFragment {
   }
 };
 
-// Rows 16i on of `left` by piece j of `right`.
+// Adds the product of the 16 rows of `left` from row 16i, and piece j of `right`.
 template <typename T>
 __device__ inline void mma(float (&sums)[4], const Fragment<T>& left, int i,
                            const Fragment<T>& right, int j) {
@@ -55,7 +55,7 @@ template <typename T, Math kMath, int kBlocks, bool kWAlongK>
 struct Multiplier {
   BlockSums sums[kBlocks] = {};
 
-  // `quarters` are the block's four live bits.
+  // Adds a slab of w times a block of `a`, whose four live bits are `quarters`.
   __device__ void add(uint32_t slab, uint32_t block, bool a_along_k, unsigned quarters) {
 #pragma unroll 1
     for (int half = 0; half < 2; ++half) {

@@ -69,8 +69,8 @@ class SlabConverter {
   }
 
   const Problem& p_;
-  int rows_;   // from this lane's next on
-  int count_;  // elements from its first on
+  int rows_;   // rows of w that are left, from this lane's next one
+  int count_;  // elements along k that are left, from this lane's first one
   const float* source_;
   bool in_vectors_;
   Pack<float, 8> eights_[4];
@@ -95,10 +95,11 @@ struct Stage {
   int slot;
   uint32_t word;
   Corner w;
-  Corner a;  // of the lane's strip
+  Corner a;  // the block of this lane's strip
 };
 
-// The first eight lanes fetch a strip's block each, and the next the parts of the slab.
+// Fills a stage. The first eight lanes fetch a strip's block each, and the next the parts of the
+// slab.
 template <typename F>
 __device__ void fetch(const Job& job, const Plan& plan, Buffers buffers, const Stage& stage) {
   constexpr int kBlockSize = kBlockBytes<typename F::T>;
@@ -113,7 +114,7 @@ __device__ void fetch(const Job& job, const Plan& plan, Buffers buffers, const S
   const Barrier full = buffers.full(stage.number);
 
   if (stage.number >= plan.depth) {
-    const unsigned last = stage.number - plan.depth;  // in this slot
+    const unsigned last = stage.number - plan.depth;  // the stage that had this slot before
     buffers.left(last).wait(Buffers::parity(last));
   }
   if (lane == 0) {

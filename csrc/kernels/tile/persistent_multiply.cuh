@@ -1,8 +1,8 @@
 // The main loop's step on sm_90a, for dense and region-sparse products alike.
 //
 // A team computes the transpose of its part of the result. Each warp holds a side, 16 columns of a
-// block of `a`, in registers, where any layout can be read and dead parts become zeros. The tensor
-// cores read the slab of w from shared memory.
+// block of `a`, in registers, where either order in memory can be read and dead parts become zeros.
+// The tensor cores read the slab of w from shared memory.
 #pragma once
 
 #include "kernels/common/wgmma.cuh"
@@ -80,7 +80,8 @@ struct TeamSums {
     }
   }
 
-  // This warp's half of a block of the result, as store_block reads it.
+  // Writes this warp's half of a block of sums into `staging`, in the order in which store_block
+  // reads it.
   __device__ void stage(int block, int side, bool by_columns, uint32_t staging) const {
     const int lane = fresh_thread_index() % kWarp;
     const int row = lane % 4 * 2;
@@ -105,7 +106,7 @@ struct TeamSums {
   }
 
  private:
-  // For product i along k.
+  // Describes the part of the slab that the step's ith product along k reads.
   __device__ static uint64_t part(uint32_t slab, int i, int plane = 0) {
     using Stored = typename F::Stored;
     constexpr int kLineBytes = kBlock * sizeof(Stored);

@@ -12,9 +12,9 @@ namespace spmm::tile {
 
 // A team is four warps that multiply two strips together.
 constexpr int kTeams = kStrips / 2;
-constexpr int kCopiers = 4;  // warps
+constexpr int kCopiers = 4;  // warps that fill the ring; an estimate
 constexpr int kPersistentThreads = (4 * kTeams + kCopiers) * kWarp;
-constexpr int kRingBytes = 192 << 10;
+constexpr int kRingBytes = 192 << 10;  // the kernel then fills nearly all shared memory of sm_90
 
 // Barriers go round a ring of their own. A copier waits for stages that other copiers filled; with
 // this many, and one of these depths, it can be neither a turn early nor a turn late.
@@ -24,18 +24,20 @@ constexpr int kDepths[] = {12, 8, 6, 4};
 constexpr int kBarriers = (2 + kTeams) * kBarrierRing;
 constexpr int kPersistentBytes = kRingBytes + kStrips * kStagingBytes + kBarriers * Barrier::kBytes;
 
+// The part of the result that a thread block computes at one time.
 struct Region {
   int row_block;
   int group;
 };
 
-// Groups vary fastest: w is then read from device memory once, and the live blocks stay in L2.
+// From region to region, groups vary fastest: w is then read from device memory once, and the live
+// blocks stay in L2.
 struct Plan {
-  CUtensorMap w;  // unless slabs are converted
+  CUtensorMap w;  // not set where slabs are converted
   CUtensorMap a;
   unsigned cluster;  // 1 or 2 thread blocks, which take neighbouring row blocks and share `a`
-  unsigned depth;    // in stages
-  int room;          // for blocks in a stage: half of the strips, or all
+  unsigned depth;    // stages in the ring
+  int room;          // blocks of `a` that a stage can hold: half of the strips, or all
   int stage_bytes;
   unsigned groups;
   unsigned regions;
@@ -56,10 +58,11 @@ struct Form {
   static constexpr bool kConverts = converts_slabs(sizeof(T), kItsMath, kItsWAlongK);
   static constexpr bool kSlabAlongK = kItsWAlongK || kConverts;
   static constexpr bool kMayPair = !kConverts && kRows > kBlock;
-  // Few enough registers leave room for the scan's blocks, so that each kernel starts under the
-  // last.
+  // A light instance uses so few registers that the scan's blocks fit beside it, so it can start
+  // while the scan still runs.
   static constexpr bool kIsLight = !kConverts && kRows == kBlock;
-  // Otherwise each thread starts with 96, and the copiers hand some over.
+  // In any other instance each thread starts with 96 registers, and the copiers hand some of theirs
+  // to the teams.
   static constexpr int kCopierRegisters = sizeof(T) == 4 && !kConverts ? 32 : 64;
   static constexpr int kTeamRegisters = 96 + (96 - kCopierRegisters) / kTeams;
 

@@ -6,7 +6,7 @@
 
 namespace spmm::tile {
 
-// Of the two warps of a strip.
+// Synchronises the two warps of a strip.
 __device__ inline void meet(int strip) {
   asm volatile("bar.sync %0, 64;" ::"r"(strip + 1) : "memory");
 }

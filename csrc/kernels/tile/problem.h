@@ -1,17 +1,21 @@
+// A dense or tile-sparse product, and the terms in which its kernels cut it up.
 #pragma once
 
 #include "kernels/common/types.h"
 
 namespace spmm::tile {
 
-// Kernels move and multiply blocks of 32 x 32. A strip is a column of blocks of `a`, which one warp
-// takes; a group is the eight strips of one thread block; a step is a row of blocks.
+// Kernels move and multiply blocks of 32 x 32. A strip is a column of blocks of `a`, a group is the
+// eight strips that one thread block takes, and a step is a row of blocks. A slab is the part of w
+// that a thread block needs for one step, and a region the part of the result that it computes at
+// one time: some rows by one group.
 constexpr int kBlock = 32;
 constexpr int kStrips = 8;
 constexpr int kGroupColumns = kBlock * kStrips;
 
-// Which parts of `a` take part: a word for each group and step, [groups][steps], with four bits for
-// each strip. The set bits of a strip are its list of live tiles, at the finest tile size.
+// The live words say which parts of `a` are multiplied: there is a word for each group and step,
+// [groups][steps], with four bits for each strip. Each bit stands for a quarter of the block, a
+// tile of 16 x 16.
 constexpr int kQuarter = 16;
 
 SPMM_HOST_DEVICE constexpr uint32_t live_bit(int k, int column) {
@@ -22,7 +26,8 @@ constexpr int64_t live_bytes(int64_t inner, int64_t width) {
   return 4 * ceil_div(width, kGroupColumns) * ceil_div(inner, kBlock);
 }
 
-// What `regroup` takes: so many steps at most, and one of these numbers of groups at a time.
+// `regroup` takes at most kMaxRegroupedSteps, which its shared memory has room for, and trades
+// strips within windows of 8 or 16 groups. The two sizes are estimates.
 constexpr int kMaxRegroupedSteps = 512;
 constexpr int kSmallWindow = 8;
 constexpr int kLargeWindow = 16;
@@ -42,17 +47,20 @@ struct Problem {
   float beta = 0;
   Activation activation = Activation::kNone;
 
-  void* out = nullptr;
+  void* out = nullptr;  // rows x width
   int64_t out_row_stride = 0;
   int64_t out_col_stride = 1;
 
-  const uint32_t* live = nullptr;  // none if all of `a` is, or if `run` is to find them:
+  // The live words, [groups][steps]. Null if all of `a` is live, or if `scans` asks `run` to find
+  // them.
+  const uint32_t* live = nullptr;
   bool scans = false;
   // `input` is `out` and nothing else changes it, so a part with nothing to add can be left alone.
   bool only_adds = false;
 
   // If given, `a` holds only the live blocks, strip after strip, as a 32 x packed_columns matrix,
-  // and these count the blocks before each strip. Neither they nor `live` are trusted.
+  // and strip_starts[s] counts the blocks before strip s, for each of strips(). Neither those
+  // counts nor `live` are trusted.
   const int32_t* strip_starts = nullptr;
   int packed_columns = 0;
 

@@ -5,7 +5,7 @@
 
 namespace spmm::tile {
 
-// Each word holds two bfloat16.
+// The three terms of eight floats. Each 32-bit word holds two bfloat16.
 struct Terms {
   uint4 at[3];  // largest first
 };
@@ -28,15 +28,16 @@ __device__ inline Terms split(const Pack<float, 8>& floats) {
     words[2][i] = __byte_perm(__float_as_uint(x), __float_as_uint(y), 0x7632);
     lost |= __float_as_uint(x) | __float_as_uint(y);
   }
-  // Either of these is in each row and column that the eight floats can belong to.
+  // Between them, words 1 and 2 reach each row and column that the eight floats can belong to.
   if (lost << 16 != 0) words[2][1] = words[2][2] = ~0u;
   Terms terms;
   memcpy(&terms, words, sizeof(terms));
   return terms;
 }
 
-// The products to make, smallest first, because tensor cores cut off where they add. For the same
-// reason the running sums are kept outside them. The three left out are below 2^-25 of the whole.
+// Six of the nine products of terms are made, smallest first, because tensor cores cut off where
+// they add. For the same reason the running sums are kept outside them. The three left out are
+// below 2^-25 of the whole.
 constexpr int kTermProducts = 6;
 
 __device__ constexpr int left_term(int product) { return 0x001102 >> 4 * product & 3; }
@@ -51,7 +52,7 @@ __device__ inline bool any_not_finite(const float (&sums)[N]) {
   return probe != 0;
 }
 
-// To nearest, where the tensor cores would cut off. A NaN stays one.
+// Rounds to nearest, where the tensor cores would cut off. A NaN stays a NaN.
 __device__ inline uint32_t round_to_tf32(float x) {
   uint32_t bits = 0;
 #if __CUDA_ARCH__ >= 800

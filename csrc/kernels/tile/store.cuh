@@ -19,7 +19,7 @@ struct BlockShare {
   static constexpr int kPasses = kBlock / kLinesAtOnce;
 
   uint32_t staged;
-  int line;  // in the result, as is the element
+  int line;  // `line` and `element` count from the start of the result
   int element;
 
   __device__ BlockShare(const Job& job, int row, int strip, uint32_t staging) {
@@ -101,9 +101,9 @@ __device__ inline uint8_t& redo_mark(const Job& job, int row, int strip) {
   return job.redo[int64_t{row / kBlock} * job.p.strips() + strip];
 }
 
-// All kWarps warps of a strip call this. `stage(block)` must leave that block in `staging`, for all
-// of them to see. Inexact sums are marked for the second pass instead. `is_idle` says that no step
-// was taken.
+// Stores `blocks` blocks of a strip, from `row` down. All kWarps warps of the strip call this.
+// `stage(block)` must leave that block in `staging`, for all of them to see. Inexact sums are
+// marked for the second pass instead. `is_idle` says that no step was taken.
 template <typename T, int kWarps, typename Stage>
 __device__ inline void store_blocks(const Job& job, int blocks, bool inexact, bool is_idle, int row,
                                     int strip, uint32_t staging, Stage&& stage) {
@@ -127,7 +127,8 @@ __device__ inline bool is_plain_interior(const Job& job, int end_row, int strip)
          strip < job.p.width / kBlock;
 }
 
-// The same in a third of the instructions, where that holds and no marks are kept.
+// Does the work of store_blocks in a third of the instructions. Needs is_plain_interior to hold,
+// and a job without redo marks.
 template <typename T, int kWarps, int kBlocks, typename Stage>
 __device__ inline void store_plain_blocks(const Job& job, int row, int strip, uint32_t staging,
                                           Stage&& stage) {

@@ -9,7 +9,8 @@ namespace spmm::tile {
 template <int N>
 class Subtotals {
  public:
-  // `sum(i)` is a reference to the ith running sum, which keeps what the subtotal cannot hold.
+  // Moves the running sums into the subtotals. `sum(i)` is a reference to the ith running sum,
+  // which keeps what the subtotal cannot hold.
   template <typename Sum>
   __device__ void take(bool is_first, Sum&& sum) {
     float* own = in_memory();
@@ -21,7 +22,7 @@ class Subtotals {
     }
   }
 
-  // Needs an earlier `take`.
+  // Adds the subtotals back to the running sums. `take` must have been called.
   template <typename Sum>
   __device__ void give_back(Sum&& sum) {
     const float* own = in_memory();

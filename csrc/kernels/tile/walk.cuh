@@ -30,7 +30,7 @@ class Walk {
     return true;
   }
 
-  // The lane that was asked about this step.
+  // The lane that called `wanted` for the current step.
   __device__ int lane() const { return __ffs(ahead_) - 1; }
 
   __device__ int step() const { return first_ + lane(); }
@@ -46,7 +46,8 @@ struct Corner {
   int outer;
 };
 
-// The block of `a` at `step`, which has `ordinal` live ones before it in its strip.
+// Where a strip's block at `step` starts in `a`. That block has `ordinal` live ones before it in
+// its strip.
 __device__ inline Corner a_corner(const Problem& p, int strip, int step, int ordinal) {
   if (p.strip_starts == nullptr) return {step * kBlock, strip * kBlock};
   const unsigned start = p.strip_starts[min(strip, p.strips() - 1)];
