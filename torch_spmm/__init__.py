@@ -9,11 +9,12 @@ import typing as _typing
 from . import _library  # noqa: F401
 
 # isort: split
-from . import _fake, _vmap  # noqa: F401
+from . import _ops  # noqa: F401
 from ._construct import from_edge_index, from_scipy
 from ._functional import addmm, mm
 from ._load import load
 from ._prepared import PreparedMatrix, prepare
+from ._stored import operators as _stored_operators  # noqa: F401
 
 # What only builds or inspects a model is imported on first use, which halves the time of importing.
 _MODULES = {
@@ -23,16 +24,16 @@ _MODULES = {
     "distributed": ".distributed",
     "explain": "._inspect",
     "nn": ".nn",
-    "sparsify": "._sparsify",
+    "sparsify": "._convert.pruned",
     "validate": "._inspect",
 }
 
 if _typing.TYPE_CHECKING:
     from . import distributed, nn
     from ._calibrate import calibrate
+    from ._convert.pruned import sparsify
     from ._convert.spiking import convert_snn
     from ._inspect import Explanation, explain, validate
-    from ._sparsify import sparsify
 else:
 
     def __getattr__(name: str) -> object:

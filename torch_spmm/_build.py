@@ -56,13 +56,13 @@ def read_stamp(library: Path) -> dict[str, str]:
 
 
 def _stamp() -> str:
-    """As one token, which needs no quoting on a command line."""
+    """What the library is built for, as one token that needs no quoting on a command line."""
     stamp = running_torch() | {name: os.environ.get(name, "") for name in INHERITED}
     return "x" + json.dumps(stamp).encode().hex()
 
 
 def why_no_cuda(switch: str | None) -> str | None:
-    """`switch` is the value of SPMM_CUDA."""
+    """Why CUDA cannot be built for, if it cannot. `switch` is the value of SPMM_CUDA."""
     if switch == "0":
         return "SPMM_CUDA is 0"
     if torch.version.cuda is None:
@@ -84,6 +84,24 @@ def why_no_cuda(switch: str | None) -> str | None:
     return None
 
 
+def host_units(sources: Path, with_cuda: bool) -> list[str]:
+    """The C++ files to compile. Each family in ops/ becomes one, which is written to build/units.
+
+    Reading PyTorch's headers takes most of the compiler's time, and so happens once for a family.
+    """
+    files = sorted(each for each in sources.rglob("*.cpp") if with_cuda or each.name != "cuda.cpp")
+    units = [str(each) for each in files if each.parent.parent != sources / "ops"]
+    for family in sorted({each.parent for each in files if str(each) not in units}):
+        members = (each.relative_to(sources) for each in files if each.parent == family)
+        text = "".join(f'#include "{each}"  // NOLINT(*-suspicious-include)\n' for each in members)
+        unit = Path("build", "units", f"{family.name}.cpp")
+        if not unit.exists() or unit.read_text() != text:  # or it would be compiled again
+            unit.parent.mkdir(parents=True, exist_ok=True)
+            unit.write_text(text)
+        units.insert(0, str(unit))
+    return units
+
+
 def extension(sources: Path) -> "Extension":
     from torch.utils import cpp_extension
 
@@ -100,7 +118,7 @@ def extension(sources: Path) -> "Extension":
     common = {
         "name": "torch_spmm._C",
         "include_dirs": [str(sources.resolve())],
-        "depends": files(".h", ".cuh"),
+        "depends": files(".h", ".cuh", ".cpp"),
         "extra_link_args": shared + ([] if debug or sanitize else ["-s"]),
         "py_limited_api": True,
     }
@@ -108,7 +126,7 @@ def extension(sources: Path) -> "Extension":
     if reason := why_no_cuda(os.environ.get("SPMM_CUDA")):
         print(f"torch_spmm: building for the CPU only, because {reason}.", file=sys.stderr)
         return cpp_extension.CppExtension(
-            sources=[name for name in files(".cpp") if not name.endswith("_cuda.cpp")],
+            sources=host_units(sources, with_cuda=False),
             extra_compile_args={"cxx": shared + cxx},
             **common,
         )
@@ -117,7 +135,7 @@ def extension(sources: Path) -> "Extension":
     nvcc += ["-g", "-lineinfo"] if debug else []
     nvcc += [] if os.environ.get("TORCH_CUDA_ARCH_LIST") else _DEFAULT_TARGETS
     return cpp_extension.CUDAExtension(
-        sources=files(".cpp", ".cu"),
+        sources=[*host_units(sources, with_cuda=True), *files(".cu")],
         libraries=["cusparse"],
         extra_compile_args={"cxx": [*shared, *cxx, "-DSPMM_WITH_CUDA"], "nvcc": nvcc},
         **common,

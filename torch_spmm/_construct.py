@@ -5,7 +5,7 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from ._layouts import check_tensor, coordinates_as_csr, without_repeats
+from ._csr_arrays import check_tensor, coordinates_as_csr, without_repeats
 from ._origin import origin_of, tied
 
 NodeCount = int | tuple[int, int]

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeGuard
 import torch
 from torch import Tensor
 
-from ._layouts import CsrArrays, check_tensor, csr_arrays, is_sparse
+from ._csr_arrays import CsrArrays, check_tensor, csr_arrays, is_sparse
 from ._prepared import PreparedMatrix
 from ._sparse_product import sparse_addmm, sparse_mm
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ._card import card_of
+from ._csr_arrays import check_matrix, check_tensor, is_sparse, validate_indices
 from ._functional import Matrix, are_sparse, as_tensor, is_dense, sparse_first
-from ._layouts import check_matrix, check_tensor, is_sparse, validate_indices
 from ._prepared import PreparedMatrix
 from ._sparse_product import row_sizes
 from .nn import GraphAggregate, SparseLinear, TileSparseLinear
@@ -26,19 +27,8 @@ class Explanation:
         return f"{self.kernel}: {self.reason}"
 
 
-def _gpu(device: torch.device) -> list[int] | None:
-    if device.type != "cuda":
-        return None
-    card = torch.cuda.get_device_properties(device)
-    return [card.multi_processor_count, card.shared_memory_per_block_optin]  # type: ignore[attr-defined]
-
-
-def _generation(like: Tensor) -> int:
-    return int(torch.ops.spmm._generation(like)) if like.is_cuda else 0
-
-
 def _cast(tensor: Tensor) -> Tensor:
-    """As autocast will hand it to the operator."""
+    """The tensor as autocast will hand it to the operator."""
     kind = tensor.device.type
     is_eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
     casts = is_eligible and kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind)
@@ -51,19 +41,18 @@ def _explain_activations(layer: HasPaths, x: Tensor) -> Explanation:
         x, weight = x.movedim(1 - weight.dim(), -1), weight.flatten(1)
     if isinstance(layer, TileSparseLinear) and layer.path == "pipelined":
         columns = x.reshape(-1, x.shape[-1]).t()
-        card = _gpu(x.device), _generation(x)
-        return Explanation(*torch.ops.spmm._tile_explain(weight, columns, False, *card))
+        return Explanation(*torch.ops.spmm._tile_explain(weight, columns, False, *card_of(x)))
     if layer.path != "auto":
         return Explanation(layer.path, "it is the layer's path")
     if not x.is_cuda:
         return Explanation("auto", "the CPU takes events below a firing rate of 1/8, else dense")
-    return Explanation(*torch.ops.spmm._spike_explain(x, weight.t(), _generation(x)))
+    return Explanation(*torch.ops.spmm._spike_explain(x, weight.t(), card_of(x).generation))
 
 
 def _explain_sparse(a: Tensor, b: Tensor) -> Explanation:
     sizes = row_sizes("torch_spmm.explain", a, b)
     work = f"both operands are sparse, with {sizes[:, 1].sum()} partial products"
-    if (gpu := _gpu(a.device)) is None:
+    if (gpu := card_of(sizes).gpu) is None:
         return Explanation("spgemm", f"{work}; on the CPU each thread has a dense accumulator")
     methods = torch.ops.spmm._spgemm_methods(sizes, max(a.element_size(), 4), False, gpu, {})
     rows = ", ".join(f"{count} {method}" for method, count in methods.items())
@@ -79,20 +68,18 @@ def explain(a: Matrix | _Layer, b: Matrix) -> Explanation:
     bias = _cast(a.bias) if isinstance(a, SparseLinear) and a.bias is not None else None
     a = a.matrix if isinstance(a, SparseLinear | GraphAggregate) else a
     if isinstance(a, PreparedMatrix) and is_dense(b):
-        card = _gpu(b.device), _generation(b)
-        crow, col, values, packed, plan = a._operands()
-        operands = crow, col, _cast(values), packed, plan, _cast(b)
-        return Explanation(
-            *torch.ops.spmm._prepared_explain(*operands, bias, reduce, linear, *card)
-        )
+        tensors, *matrix = a._operands()
+        tensors[:3] = map(_cast, tensors[:3])  # autocast casts only the storage
+        operands = tensors, *matrix, _cast(b), bias, reduce, linear
+        return Explanation(*torch.ops.spmm._prepared_explain(*operands, *card_of(b)))
     if are_sparse(a, b):
         return _explain_sparse(as_tensor(a), as_tensor(b))
     product = sparse_first("torch_spmm.explain", as_tensor(a), as_tensor(b))
     if product is None:
         return Explanation("dense", "both operands are dense, so torch.matmul multiplies them")
-    gpu = _gpu(product.dense.device)
-    tensors = map(_cast, (*product.arrays, product.dense))
-    return Explanation(*torch.ops.spmm._csr_explain(*tensors, gpu))
+    gpu = card_of(product.dense).gpu
+    arrays_and_b = map(_cast, (*product.arrays, product.dense))
+    return Explanation(*torch.ops.spmm._csr_explain(*arrays_and_b, gpu))
 
 
 def validate(a: Tensor) -> Tensor:

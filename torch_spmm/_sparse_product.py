@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._layouts import CsrArrays, canonical, compress, csr_arrays, entry_rows, is_sparse
+from ._csr_arrays import CsrArrays, canonical, compress, csr_arrays, entry_rows, is_sparse
 
 _LAYOUTS = (torch.sparse_csr, torch.sparse_coo, torch.strided)
 

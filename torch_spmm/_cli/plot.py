@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from .._layouts import entry_rows
+from .._csr_arrays import entry_rows
 from .._timing import Spread
 
 try:

@@ -58,13 +58,17 @@ def _decide(layer: Module, rules: Sequence[Rule], survey: Survey) -> Decision | 
     for rule in rules:
         if (decision := rule(layer, survey)) is not None:
             return decision
-    return Decision(f"no rule converts a {type(layer).__name__}") if _matrices([layer]) else None
+    return (
+        Decision(f"no rule converts its class, {type(layer).__name__}")
+        if _matrices([layer])
+        else None
+    )
 
 
 def _summary(decisions: dict[Module, Decision]) -> str:
     left = [layer for layer, decision in decisions.items() if decision.apply is None]
     share = sum(_matrices(left).values()) / max(sum(_matrices(decisions).values()), 1)
-    return f"{len(left)} of {len(decisions)} layers were left, with {share:.1%} of the weights"
+    return f"in all: left {len(left)} of {len(decisions)} layers, with {share:.1%} of the weights"
 
 
 def check_model(caller: str, model: object) -> None:

@@ -4,7 +4,7 @@ _WEIGHT = "weight= with a column's name or its position from 0, or weight=False"
 COLUMNS = f"pass source= and target=, and if there are more columns, {_WEIGHT}"
 HEADER = "pass header=True or header=False, or start a title with #"
 RENUMBER = "pass renumber=True, which numbers the nodes from 0 and returns their ids"
-# For an edge list, by the part of a line that csrc/kernels/cpu/table.h finds at fault.
+# For an edge list, by the part of a line that csrc/ops/io/table.h finds at fault.
 REMEDIES = {
     **dict.fromkeys("rc", f"if nodes are names or huge ids, {RENUMBER}"),
     "v": f"if this is no weight, pass {_WEIGHT}",

@@ -24,7 +24,7 @@ def _as_numbers(names: list[str]) -> list[int] | None:
         number = int(name) if name.isdecimal() else Decimal(name)
         if isinstance(number, Decimal):
             _, digits, exponent = number.as_tuple()
-            # The same rule as Number::is_rounded in csrc/kernels/cpu/table.cpp.
+            # The same rule as Number::is_rounded in csrc/ops/io/table.cpp.
             if int(exponent) > 0 and (len(digits) > 2 or number.adjusted() >= 10):
                 raise Fault(f"expected an id with all its digits, but got {name!r}")
             if number != int(number):

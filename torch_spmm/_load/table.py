@@ -19,7 +19,7 @@ _Tidied = tuple[Tensor, list[int], str]
 
 @dataclass
 class Table:
-    """csrc/kernels/cpu/table.h and csrc/ops/table.cpp describe the format."""
+    """csrc/ops/io/table.h and csrc/ops/io/front.cpp describe the format."""
 
     fields: str
     separator: str

@@ -12,14 +12,15 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from .. import _checkpoint
 from ..nn._layer import has_hooks
+from . import state_dicts
 
 _SHARED = "model.layer."  # all of a Sequential that used a neuron twice lay under it
 
 
 def _take_format(state: dict[str, Any], key: str) -> None:
-    _checkpoint.require_format(key, _checkpoint.fetch(state, key).tolist(), 1)
+    number: object = state_dicts.fetch(state, key).tolist()
+    state_dicts.require(number == 1, key, "1, the only format that has it", number)
     del state[key]
 
 
@@ -30,7 +31,7 @@ def upgrade_synapse(layer: Module, state: dict[str, Any], prefix: str) -> None:
     _take_format(state, old + "format")
     if old + "bias" in state:
         state[prefix + "bias"] = state.pop(old + "bias")
-    weight = _checkpoint.fetch(state, old + "weight")
+    weight = state_dicts.fetch(state, old + "weight")
     del state[old + "weight"]
     state[prefix + "weight"] = weight[(...,) + (None,) * len(getattr(layer, "kernel_size", ()))]
     for name in ("weight", "bias"):  # pruning masks were applied before saving
@@ -41,10 +42,10 @@ def upgrade_synapse(layer: Module, state: dict[str, Any], prefix: str) -> None:
 
 def _upgrade_node(node: Any, state: dict[str, Any], prefix: str) -> None:  # noqa: ANN401
     """SpikingJelly keeps in attributes what format 1 held in tensors."""
-    beta, threshold = (_checkpoint.fetch(state, prefix + name) for name in ("beta", "threshold"))
+    beta, threshold = (state_dicts.fetch(state, prefix + name) for name in ("beta", "threshold"))
     own_beta = 1 - 1 / node.tau if hasattr(node, "tau") else 1.0
     fits = beta.numel() == threshold.numel() == 1 and (beta == 1) == (own_beta == 1)
-    _checkpoint.require(bool(fits), prefix + "beta", f"that of a {type(node).__name__}", beta)
+    state_dicts.require(bool(fits), prefix + "beta", f"that of a {type(node).__name__}", beta)
     if beta != own_beta:
         node.tau = 1 / (1 - float(beta))
     if threshold != node.v_threshold:

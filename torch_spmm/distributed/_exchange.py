@@ -4,7 +4,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._layouts import CsrArrays
+from .._csr_arrays import CsrArrays
 
 
 def _kept(a: CsrArrays, keep: Tensor, columns: Tensor, column_count: int) -> CsrArrays:

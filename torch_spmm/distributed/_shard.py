@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from .._layouts import CsrArrays, check_tensor, csr_arrays, is_sparse
+from .._csr_arrays import CsrArrays, check_tensor, csr_arrays, is_sparse
 from .._origin import origin_of
-from .._packing import DTYPES
+from .._tensors import DTYPES
 from ._agreement import Agreement
 from ._sharded import ShardedMatrix, even_bounds
 

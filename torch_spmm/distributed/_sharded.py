@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._layouts import CsrArrays, check_tensor, is_sparse
+from .._csr_arrays import CsrArrays, check_tensor, is_sparse
 from .._origin import Origin, origin_of, tied
 from ._agreement import Agreement, Call
 from ._exchange import Exchange
@@ -18,7 +18,7 @@ _CALLER = "torch_spmm.distributed.ShardedMatrix"
 
 
 def even_bounds(count: int, ranks: int) -> list[int]:
-    """As torch.chunk and DTensor split."""
+    """Where each rank's rows start and the last end, as torch.chunk and DTensor split them."""
     return [min(count, rank * -(-count // ranks)) for rank in range(ranks + 1)]
 
 
@@ -47,12 +47,12 @@ class ShardedMatrix:
 
     @property
     def rows(self) -> slice:
-        """Those of the matrix, and of a result, that this rank has."""
+        """The rows of the matrix, and of a result, that this rank has."""
         return slice(*self._bounds[self._rank : self._rank + 2])
 
     @property
     def b_rows(self) -> slice:
-        """Those of b that this rank passes with ``sharded=True``."""
+        """The rows of b that this rank passes with ``sharded=True``."""
         return slice(*self._b_bounds[self._rank : self._rank + 2])
 
     def to_local(self) -> Tensor:

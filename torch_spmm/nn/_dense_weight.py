@@ -5,19 +5,18 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from .. import _additions, _checkpoint
-from .._layouts import check_tensor
+from .._csr_arrays import check_tensor
 from .._origin import origin_of
-from .._packing import DTYPES
-from .._setup import setting_up
+from .._stored import pickles
+from .._tensors import DTYPES, describe, setting_up
+from ._dense_state import DenseStateLayer
 from ._layer import checked_activation, checked_bias, parameters_of
 from ._paths import HasPaths
-from ._plain import FORMAT, PlainLayer
 
 _Layer = TypeVar("_Layer", bound="DenseWeightLayer")
 
 
-class DenseWeightLayer(PlainLayer, HasPaths):
+class DenseWeightLayer(DenseStateLayer, HasPaths):
     _weights = ("weight", "bias")
 
     def __init__(
@@ -29,7 +28,7 @@ class DenseWeightLayer(PlainLayer, HasPaths):
         if weight.dim() != 2 or weight.dtype not in DTYPES or weight.layout != torch.strided:
             raise RuntimeError(
                 f"{name}: expected weight to be a dense matrix of float64, float32, float16 or "
-                f"bfloat16, but got {weight.layout} {_checkpoint.describe(weight)}"
+                f"bfloat16, but got {weight.layout} {describe(weight)}"
             )
         self.out_features, self.in_features = weight.shape
         self.activation = checked_activation(name, activation)
@@ -54,16 +53,10 @@ class DenseWeightLayer(PlainLayer, HasPaths):
         )
 
     def __getstate__(self) -> dict[str, object]:
-        options = {"activation": self.activation, "path": self.path, "training": self.training}
-        own = ["in_features", "out_features", "activation", "_path", "_origin"]
-        own += [*self._weights, *self._derived]
-        weights = {"format": FORMAT, "weight": self.weight, "bias": self.bias}
-        return {**weights, **options, "additions": _additions.of(self, own)}
+        return pickles.of_dense_layer(self, self._derived)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _checkpoint.require_format("format", state["format"], FORMAT)
-        DenseWeightLayer.__init__(
-            self, state["weight"], state["bias"], activation=state["activation"]
-        )
-        self.path, self.training = state["path"], state["training"]
-        _additions.restore(self, state.get("additions", {}))
+        arguments, path = pickles.read_dense_layer(state)
+        DenseWeightLayer.__init__(self, **arguments)
+        self.path = path
+        pickles.finish(self, state)

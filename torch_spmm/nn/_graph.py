@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from .._construct import from_edge_index, from_scipy
-from .._layouts import compress, entry_rows
+from .._csr_arrays import checked_csr, compress, entry_rows
 from .._origin import origin_of
-from .._packing import Options
-from .._prepared import PreparedMatrix
-from .._setup import checked_csr
+from .._prepared import Options, PreparedMatrix
 from ._layer import MatrixLayer
 
 _REDUCTIONS = ("sum", "add", "mean", "max", "min", "amax", "amin")

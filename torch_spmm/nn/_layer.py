@@ -9,11 +9,11 @@ from torch.nn.utils import prune
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
-from .. import _checkpoint
-from .._layouts import check_tensor
+from .._csr_arrays import check_tensor
 from .._origin import Origin, origin_of, tied
 from .._prepared import PreparedMatrix
-from .._setup import setting_up
+from .._stored import state_dicts
+from .._tensors import describe, setting_up
 
 _ACTIVATIONS = (None, "relu", "gelu")
 
@@ -40,7 +40,7 @@ class OwnHook:
 
 
 def has_hooks(module: torch.nn.Module) -> bool:
-    """Forward hooks other than pruning's and ours."""
+    """Whether it has forward hooks other than pruning's and ours."""
     if not module._forward_pre_hooks:
         return bool(module._forward_hooks)
     hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
@@ -65,7 +65,7 @@ def checked_activation(name: str, activation: str | None) -> str | None:
 
 
 def checked_bias(name: str, bias: Tensor | None, like: Tensor, size: int | None) -> Tensor | None:
-    """A copy with the device and dtype of `like`."""
+    """A copy of the bias, with the device and dtype of `like`."""
     if bias is None:
         return None
     check_tensor(name, "bias", bias)
@@ -121,16 +121,16 @@ class MatrixLayer(torch.nn.Module):
             )
         if not names & {"matrix", "bias"}:
             return
-        values = _checkpoint.checked_arrays(state, prefix + "matrix.", self.matrix.shape).values
+        values = state_dicts.checked_arrays(state, prefix + "matrix.", self.matrix.shape).values
         if self.bias is None:
             return
         key = prefix + "bias"
-        bias = _checkpoint.fetch(state, key)
+        bias = state_dicts.fetch(state, key)
         is_right = bias.shape == self.bias.shape and bias.is_floating_point()
         expected = f"{len(self.bias)} floating-point numbers"
-        _checkpoint.require(is_right, key, expected, _checkpoint.describe(bias))
+        state_dicts.require(is_right, key, expected, describe(bias))
         wanted, found = (f"{each.dtype} on {each.device}" for each in (values, bias))
-        _checkpoint.require(not assigns or found == wanted, key, wanted, found)
+        state_dicts.require(not assigns or found == wanted, key, wanted, found)
 
     def _load_from_state_dict(
         self,

@@ -3,12 +3,10 @@
 import torch
 from torch import Tensor
 
-from .._layouts import canonical
+from .._csr_arrays import canonical, checked_csr
 from .._origin import origin_of, tied
-from .._packing import Options
-from .._packing.dense import to_dense
-from .._prepared import PreparedMatrix
-from .._setup import checked_csr
+from .._prepared import Options, PreparedMatrix
+from .._prepared.layouts.dense import to_dense
 from ._layer import MatrixLayer, parameters_of
 
 

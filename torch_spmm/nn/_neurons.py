@@ -6,13 +6,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .. import _additions, _checkpoint
-from .._layouts import CsrArrays, check_tensor, is_sparse
+from .._csr_arrays import CsrArrays, check_tensor, checked_csr, is_sparse
 from .._origin import origin_of, tied
-from .._packing import Options
-from .._prepared import PreparedMatrix
-from .._setup import checked_csr, setting_up
-from ._plain import FORMAT, PlainLayer
+from .._prepared import Options, PreparedMatrix
+from .._stored import pickles, state_dicts
+from .._tensors import describe, setting_up
+from ._dense_state import DenseStateLayer
 
 _OPTIONS = ("alpha", "offset", "v_reset", "reset", "timing", "inclusive", "counts")
 _EVENTS = Options(False, False, width=1)  # the kernel reads only the CSR arrays
@@ -25,7 +24,7 @@ def _check_values(caller: str, name: str, tensor: Tensor) -> None:
         raise ValueError(f"{caller}: expected {name} {expected}, but got {tensor[~is_right][0]}")
 
 
-class _Neurons(PlainLayer):
+class _Neurons(DenseStateLayer):
     _weights: ClassVar[tuple[str, ...]] = ("beta", "threshold", "bias")
     beta: Tensor
     threshold: Tensor
@@ -52,7 +51,7 @@ class _Neurons(PlainLayer):
             if tensor is not None and not tensor.is_meta:
                 _check_values(name, key, tensor)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> PlainLayer:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> DenseStateLayer:
         """Parameters stay as wide as the membranes: in bfloat16 a decay of 0.999 would be 1."""
         wide = self.beta, self.threshold, self.bias
 
@@ -75,20 +74,15 @@ class _Neurons(PlainLayer):
         return ", ".join(f"{key}={value!r}" for key, value in self._rule.items())
 
     def __getstate__(self) -> dict[str, object]:
-        arguments = {**self._own(), **self._rule}
-        additions = _additions.of(self, ("_rule", "_origin", "matrix", *self._weights))
-        return {
-            "format": FORMAT,
-            "arguments": arguments,
-            "training": self.training,
-            "additions": additions,
-        }
+        return pickles.of_neurons(self, self._arguments())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        _checkpoint.require_format("format", state["format"], FORMAT)
-        self._restore(state["arguments"])
-        self.training = state["training"]
-        _additions.restore(self, state.get("additions", {}))
+        self._restore(pickles.read_neurons(state))
+        pickles.finish(self, state)
+
+    def _arguments(self) -> dict[str, object]:
+        """The arguments that would construct an equal layer."""
+        return {**self._own(), **self._rule}
 
     def _restore(self, arguments: dict[str, Any]) -> None:
         raise NotImplementedError
@@ -155,7 +149,7 @@ class RecurrentLIF(_Neurons):
         ):
             raise RuntimeError(
                 "RecurrentLIF: expected weight to be a square matrix of floating-point numbers, "
-                f"but got {_checkpoint.describe(weight)}"
+                f"but got {describe(weight)}"
             )
         super().__init__({"beta": beta, "threshold": threshold, "bias": bias}, weight, rule)
         with setting_up():
@@ -183,14 +177,12 @@ class RecurrentLIF(_Neurons):
     ) -> dict[str, Tensor]:
         stored = super()._checked_state(state, prefix, assigns)
         if stored and self.matrix is not None:
-            _checkpoint.checked_arrays(state, prefix + "matrix.", self.matrix.shape)
+            state_dicts.checked_arrays(state, prefix + "matrix.", self.matrix.shape)
         return stored
 
-    def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()
-        if self.matrix is not None:
-            state["arguments"]["weight"] = tuple(self.matrix._arrays())
-        return state
+    def _arguments(self) -> dict[str, object]:
+        sparse = {} if self.matrix is None else {"weight": tuple(self.matrix._arrays())}
+        return super()._arguments() | sparse
 
     def _restore(self, arguments: dict[str, Any]) -> None:
         weight = arguments["weight"]

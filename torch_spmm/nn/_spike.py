@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from .._origin import tied
-from .._setup import setting_up
+from .._tensors import setting_up
 from ._dense_weight import DenseWeightLayer
 
-_TERMS_LAYOUT = 1  # see csrc/ops/spike_call.h
+_TERMS_VERSION = 1  # see csrc/ops/spike/call.h
 
 
 class SpikeLinear(DenseWeightLayer):
@@ -40,7 +40,7 @@ class SpikeLinear(DenseWeightLayer):
             return self._of_events(input, weight)
         options = self.activation or "none", None if self._path == "auto" else self._path
         result: Tensor = torch.ops.spmm._spike_mm.default(
-            input, weight, self.bias, self._terms, _TERMS_LAYOUT, *options
+            input, weight, self.bias, self._terms, _TERMS_VERSION, *options
         )
         return result
 

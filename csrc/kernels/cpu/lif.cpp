@@ -15,10 +15,10 @@ namespace {
 constexpr int64_t kRun = 256;  // neurons whose state a thread keeps at a time; an estimate
 
 template <typename T>
-void run_neurons(const spike::Sequence& s, Steps steps, const void* feedback, bool* last_spikes,
+void run_neurons(const neuron::Sequence& s, Steps steps, const void* feedback, bool* last_spikes,
                  int64_t row, int64_t column) {
   using Scalar = at::opmath_type<T>;
-  const spike::Rule<Scalar> rule = s.rule.as<Scalar>();
+  const neuron::Rule<Scalar> rule = s.rule.as<Scalar>();
   const int64_t count = std::min(kRun, s.width - column);
   const int64_t first = row * s.width + column;
   const auto own = [&](const void* all) { return static_cast<const Scalar*>(all) + first; };
@@ -57,7 +57,7 @@ void run_neurons(const spike::Sequence& s, Steps steps, const void* feedback, bo
 
 }  // namespace
 
-void run_lif(const spike::Sequence& s, Steps steps, const void* feedback, bool* last_spikes) {
+void run_lif(const neuron::Sequence& s, Steps steps, const void* feedback, bool* last_spikes) {
   const auto run = s.dtype == DType::kFloat64   ? run_neurons<double>
                    : s.dtype == DType::kFloat32 ? run_neurons<float>
                    : s.dtype == DType::kFloat16 ? run_neurons<c10::Half>

@@ -11,6 +11,7 @@
 #include <atomic>
 #include <bit>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "kernels/cpu/simd.h"

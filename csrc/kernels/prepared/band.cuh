@@ -5,7 +5,8 @@
 
 #include "kernels/common/launch.cuh"
 #include "kernels/csr/epilogue.cuh"
-#include "kernels/prepared/choice.h"
+#include "kernels/prepared/costs.h"
+#include "kernels/prepared/launch.h"
 
 namespace spmm::prepared {
 

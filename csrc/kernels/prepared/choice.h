@@ -1,42 +1,31 @@
-// Which of a prepared matrix's layouts runs a product. Pure host code.
+// The one policy for prepared matrices: the layouts' cost models pick the path of each product, and
+// the same models decide which layouts are worth building. Pure host code.
 #pragma once
 
-#include "kernels/csr/choice.h"
-#include "kernels/tile/choice.h"
+#include <vector>
+
+#include "kernels/prepared/layout.h"
 
 namespace spmm::prepared {
 
-constexpr int kTileRows = 32;
-constexpr int kTileColumns = 64;
-
-// kSplit is the dense copy through our own float32 kernel, and kDense through PyTorch.
-enum class Path : uint8_t { kCsr, kPanel, kTiles, kTwoOfFour, kBlocks, kSplit, kDense };
-
-constexpr std::array<std::string_view, 7> kPathNames{"csr",    "panel", "tiles", "2:4",
-                                                     "blocks", "split", "dense"};
-
-// The layouts at hand, besides the CSR arrays.
-struct Layouts {
-  std::optional<csr::PanelShape> panel;
-  bool tiles = false;
-  bool two_of_four = false;
-  int64_t blocks = 0;  // how many
-  bool split = false;
-  bool dense = false;
-  bool tf32 = false;   // PyTorch lets the dense product use it
-  int generation = 0;  // of the loaded code; see tile/choice.h
+// A layout that a matrix holds.
+struct Held {
+  const Layout* layout = nullptr;
+  Packed packed{};
 };
 
-// The transposed product, in which b is the dense operand of the tile kernels; all but its `a`.
-tile::Problem transposed(const csr::Problem& problem, const Layouts& layouts);
+struct Choice {
+  const Held* held = nullptr;
+  const Path* path = nullptr;  // null if no path can run the product
+  double weighted_time = 0;
+};
 
-// Whether the path can run the problem at all.
-bool can_run(Path path, const csr::Problem& problem, const Layouts& layouts);
+Choice choose(const csr::Problem& problem, std::span<const Held> held, const Device& device);
 
-// The expected time in microseconds, on `gpu` or else on the CPU.
-double expected_time(Path path, const csr::Problem& problem, const Layouts& layouts,
-                     const std::optional<Gpu>& gpu);
-
-Path choose(const csr::Problem& problem, const Layouts& layouts, const std::optional<Gpu>& gpu);
+// Those of the candidates without which some product would be noticeably slower; the first is
+// always among them. `matrix` gives the sizes and the dtype. With a `width`, only products of that
+// width count. A candidate needs no parts, and numbers that are not known yet may be zeros.
+std::vector<const Layout*> worth_holding(const csr::Problem& matrix, std::vector<Held> candidates,
+                                         const Device& device, std::optional<int64_t> width);
 
 }  // namespace spmm::prepared

@@ -76,7 +76,7 @@ void shape_persistent(const Problem& p, const Gpu& gpu, const Overrides& overrid
   const auto time = [&](int rows) {
     return persistent_time(p, gpu, choice.math, rows, is_dense(p) ? 1 : 0.1);
   };
-  choice.rows = overrides.small_tiles.value_or(time(kBlock) < time(most)) ? kBlock : most;
+  choice.rows = overrides.small_regions.value_or(time(kBlock) < time(most)) ? kBlock : most;
   choice.expects_dense = is_dense(p);
   choice.repack = !suits_copy_engine(a_operand(p));
   if (converts(p, choice.math) || choice.rows == kBlock) return;
@@ -110,7 +110,7 @@ const char* why_cublas(const Problem& p, bool is_gemm, const Gpu& gpu, int gener
   // H100 at 4096, our kernel is 1.40 to 1.65 times as fast, depending on the transposes.
   const double sgemm = 8 + 1.0 * p.rows * p.inner * p.width / (1.9e5 * gpu.multiprocessors);
   return expected_time(p, gpu, generation, 1) < sgemm ? nullptr
-                                                      : "its plain FMA is faster on so few tiles";
+                                                      : "its plain FMA is faster on so few regions";
 }
 
 Choice choose(const Problem& p, const Gpu& gpu, int generation, const Overrides& overrides) {
@@ -155,7 +155,7 @@ Choice redo_choice(const Problem& p, const Gpu& gpu) {
 
 std::string Choice::describe(const Problem& p) const {
   std::ostringstream text;
-  text << reason << " (tiles of " << rows << " x " << kGroupColumns << "; ";
+  text << reason << " (regions of " << rows << " x " << kGroupColumns << "; ";
   if (persistent) {
     text << "TMA and wgmma" << (pairs ? ", in pairs of blocks" : "")
          << (window != 0 ? ", on regrouped strips" : "");

@@ -60,7 +60,7 @@ struct Choice {
 // What to use instead of the rule's own choice: `kernel=`, and settings for tests and tuning.
 struct Overrides {
   std::optional<Kernel> kernel;
-  std::optional<bool> small_tiles;  // regions of kBlock rows, in the persistent kernel
+  std::optional<bool> small_regions;  // regions of kBlock rows, in the persistent kernel
   std::optional<bool> pairs;
   std::optional<int64_t> window;
 };

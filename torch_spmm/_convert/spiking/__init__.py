@@ -39,7 +39,7 @@ def _rule(subclasses: dict[type, Any], layer: Module, survey: Survey) -> Decisio
     if ours is not None:
         return ours.decide(layer, survey)  # type: ignore[no-any-return]
     if any(is_a(layer, *base) for base in _NEURONS):
-        return Decision(f"no rule converts a {name}")
+        return Decision(f"no rule converts its class, {name}")
     is_ours = type(layer).__module__.startswith("torch_spmm.")
     is_part = is_a(layer, "spikingjelly", "SurrogateFunctionBase") or any(
         is_a(parent, *base) for parent, _ in survey.places[layer] for base in _NEURONS
@@ -47,7 +47,7 @@ def _rule(subclasses: dict[type, Any], layer: Module, survey: Survey) -> Decisio
     is_container = layer._modules and not is_a(layer, "snntorch", "LeakyParallel")
     if is_stock(layer) or is_ours or is_part or is_container:
         return None
-    return Decision(f"what a {name} does is not known")
+    return Decision(f"what its class, {name}, does is not known")
 
 
 def convert_snn(

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.utils._pytree import tree_leaves
 
-from ..._setup import setting_up
+from ..._tensors import setting_up
 
 _Model = TypeVar("_Model", bound=Module)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ..._setup import setting_up
+from ..._tensors import setting_up
 from ..walker import Decision, Survey
 from .copying import copied
 from .kinds import operators_are_watched
@@ -124,7 +124,7 @@ class Neuron(Module):
         return None
 
     def kernel_serves(self) -> bool:
-        """Probes again if the settings have changed."""
+        """Whether our kernel may run now. Probes again if the settings have changed."""
         settings = self._settings()
         if self._verdict is None or not all(map(_is_same, self._verdict[0], settings)):
             self._verdict = settings, self._probe(self)
@@ -136,6 +136,6 @@ class Neuron(Module):
         return super().forward(*args, **kwargs)
 
     def _load_from_state_dict(self, *args: Any) -> None:  # noqa: ANN401
-        """A checkpoint can hold settings too."""
+        """Probes again afterwards, as a checkpoint can hold settings too."""
         super()._load_from_state_dict(*args)
         self._verdict = self._settings(), self._probe(self)

@@ -72,7 +72,7 @@ class SpikingSequential(torch.nn.Sequential):
 
     @classmethod
     def of(cls, model: Any, stepwise: bool | None, from_rest: bool) -> "SpikingSequential":  # noqa: ANN401
-        """The Sequential itself, at rest."""
+        """Turns the Sequential itself into one of these, and puts it to rest."""
         model.__class__, model.stepwise, model.from_rest = cls, stepwise, from_rest
         if model._is_stepwise() and has_hooks(model):
             raise ValueError(

@@ -1,0 +1,44 @@
+// What the layouts' cost models share. Times are in microseconds on an H100, and scale with the
+// number of multiprocessors.
+#pragma once
+
+#include "kernels/prepared/layout.h"
+#include "kernels/tile/choice.h"
+
+namespace spmm::prepared {
+
+constexpr double kClocksPerMicrosecond = 1900;  // an estimate: an H100 runs at up to 1980 MHz
+constexpr double kBytesPerMicrosecond = 2.7e6;  // an estimate: a large copy moves 3.0e6 on an H100
+
+// The unit of the kernels for a few rows of x; see band.cuh.
+constexpr int kTileRows = 32;
+constexpr int kTileColumns = 64;
+
+inline double real(int64_t count) { return static_cast<double>(count); }
+
+// The columns of b, over all items of its batch.
+inline double columns(const csr::Problem& p) { return real(p.width * p.batch); }
+
+inline double dense_elements(const csr::Problem& p) { return real(p.rows) * real(p.inner); }
+
+inline int64_t tile_count(const csr::Problem& p) {
+  return ceil_div(p.rows, kTileRows) * ceil_div(p.inner, kTileColumns);
+}
+
+// What a column-major b costs the kernels that want rows.
+double repacking_time(const csr::Problem& problem);
+
+// Whether the kernels of band.cuh can run the product, and their time given that of one tile.
+bool suits_band_kernels(const Product& product);
+double band_time(const Product& product, double clocks_per_tile);
+
+// Whether the kernels of kernels/tile can run the product.
+bool suits_tile_kernels(const Product& product);
+
+// The transposed product, as those kernels take it: b is their `w`. The caller sets their `a`.
+tile::Problem transposed(const Product& product);
+
+// Their time, where that share of the matrix's blocks holds an entry.
+double tile_kernel_time(const Product& product, double live);
+
+}  // namespace spmm::prepared

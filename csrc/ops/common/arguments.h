@@ -1,0 +1,80 @@
+// Reading and checking the arguments that every family has. `op` and `name` go into the errors.
+#pragma once
+
+#include <c10/util/Exception.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "kernels/common/types.h"
+#include "ops/common/operator.h"
+
+namespace spmm::ops {
+
+DType parse_dtype(const char* op, const char* name, const Tensor& tensor);
+
+double parse_real(const char* op, const char* name, const at::Scalar& scalar);
+
+Activation parse_activation(const char* op, std::string_view name);
+
+// A card as the explaining operators take it: multiprocessors, and shared bytes per block.
+Gpu parse_gpu(const char* op, at::IntArrayRef gpu);
+
+struct Named {
+  const char* name;
+  const Tensor& tensor;
+};
+
+void check_device(const char* op, Named argument, Named like);
+
+// Checks that `argument` has both the device and the dtype of `like`.
+void check_alike(const char* op, Named argument, Named like);
+
+void check_matrix(const char* op, Named argument);
+
+void check_dense(const char* op, Named argument);
+
+void check_bias(const char* op, const Tensor& bias, const Tensor& weight, int64_t size);
+
+// Returns the size as an int, for kernels that count rows and columns in 32 bits, or raises.
+int checked_size(const char* op, int64_t size);
+
+// A stride means nothing where the size is 1; `otherwise` is the one that suits kernels best.
+inline int64_t stride_of(const Tensor& tensor, int64_t dim, int64_t otherwise) {
+  return tensor.size(dim) > 1 ? tensor.stride(dim) : otherwise;
+}
+
+// [..., n] as a matrix; a view where the strides allow.
+Tensor leading_as_rows(const Tensor& x);
+
+// A new tensor of x's shape but for its last size, with the dtype and device of `like`.
+Tensor empty_with_width(const Tensor& x, int64_t width, const Tensor& like);
+
+// Applies the activation in place, and returns `x`.
+Tensor activate(Activation activation, Tensor x);
+
+// Whether PyTorch's setting lets float32 products on a GPU round their operands.
+bool allows_tf32();
+
+// The enumerator whose name stands at the same place in `names`.
+template <typename Enum, size_t N>
+Enum parse_name(const char* op, const char* argument, std::string_view name,
+                const std::array<std::string_view, N>& names) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  TORCH_CHECK(found != names.end(), op, ": expected ", argument, " to be one of ",
+              c10::Join(", ", names), ", but got '", name, "'");
+  return static_cast<Enum>(found - names.begin());
+}
+
+// Runs a kernel-choosing function, and puts the op and the kernel's name before its refusal.
+template <typename Chooser>
+auto choose_or_raise(const char* op, KernelName kernel, const Chooser& chooser) {
+  try {
+    return chooser();
+  } catch (const std::invalid_argument& refusal) {
+    TORCH_CHECK(false, op, ": kernel '", kernel.value_or("automatic"),
+                "' cannot run this product: ", refusal.what());
+  }
+}
+
+}  // namespace spmm::ops

@@ -1,0 +1,24 @@
+// The operators that belong to no family. Names that start with an underscore are private.
+#include "ops/common/family.h"
+#include "ops/common/host_memory.h"
+
+namespace spmm::ops {
+
+TORCH_LIBRARY(spmm, m) {
+  const Family family(m, "common");
+
+  // What `backward` calls. Tracing it succeeds and running it raises.
+  m.def("_no_backward(Tensor grad, SymInt[] size, str op) -> Tensor", compilable_tags());
+
+  m.def("_host_memory() -> int", host_memory_bytes);
+
+  m.def("_has_cuda() -> bool", [] {
+#ifdef SPMM_WITH_CUDA
+    return true;
+#else
+    return false;
+#endif
+  });
+}
+
+}  // namespace spmm::ops

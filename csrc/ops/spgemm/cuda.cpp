@@ -1,0 +1,122 @@
+// The CUDA side of sparse times sparse.
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
+
+#include "kernels/spgemm/run.h"
+#include "ops/common/on_cuda.h"
+#include "ops/spgemm/call.h"
+#include "ops/spgemm/limits.h"
+
+namespace spmm::ops::on_cuda {
+namespace {
+
+// Runs kernels that write a report, waits for them, and raises if they found invalid indices.
+template <typename Enqueue>
+spgemm::Report await_report(const SparseOperands& operands, const Enqueue& enqueue) {
+  TORCH_CHECK(c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None,
+              operands.op, ": cannot be captured in a CUDA graph, as it waits for the size of its ",
+              "result. Call it once beforehand, and capture spgemm_values");
+  const at::TensorBase pinned =
+      at::detail::empty_cpu({sizeof(spgemm::Report)}, at::kByte, /*pin_memory=*/true);
+  void* on_device = nullptr;
+  C10_CUDA_CHECK(cudaHostGetDevicePointer(&on_device, pinned.mutable_data_ptr(), 0));
+  enqueue(static_cast<spgemm::Report*>(on_device));
+  c10::cuda::stream_synchronize(current_stream());
+  const spgemm::Report report = *static_cast<spgemm::Report*>(pinned.mutable_data_ptr());
+  if (!report.is_valid) operands.validate();
+  TORCH_CHECK(report.is_valid, operands.op, ": the indices changed during the call");
+  return report;
+}
+
+void enqueue_survey(const SparseOperands& operands, spgemm::Report* report) {
+  const at::DataPtr scratch = allocate_on_cuda(spgemm::kSurveyScratchBytes);
+  spgemm::survey(operands.problem(), current_gpu(), scratch.get(), report, current_stream());
+}
+
+void validate_if_asked(const SparseOperands& operands) {
+  if (at::globalContext().checkSparseTensorInvariants() == true) operands.validate();
+}
+
+class CudaEngine : public SparseEngine {
+ public:
+  explicit CudaEngine(const LimitSettings* settings = nullptr) : settings_(settings) {}
+
+  Orders survey(const SparseOperands& operands) const override {
+    const spgemm::Report report =
+        await_report(operands, [&](spgemm::Report* to) { enqueue_survey(operands, to); });
+    return std::to_array(report.order);
+  }
+
+  void check(const SparseOperands& operands) const override {
+    validate_if_asked(operands);
+    enqueue_survey(operands, nullptr);
+  }
+
+  // Far-flung columns need deep tries, which only tests should prefer to one sort of b.
+  int64_t most_columns(const Sparse& b) const override {
+    return settings_ ? spgemm::kMaxColumns
+                     : std::min(spgemm::kMaxColumns, 16 * b.nnz() + (1 << 24));
+  }
+
+  Sparse multiply(const SparseOperands& operands) const override {
+    at::DataPtr scratch;
+    const spgemm::Call call = plan(operands, scratch);
+    const spgemm::Report report =
+        await_report(operands, [&](spgemm::Report* to) { spgemm::count(call, to); });
+    Sparse result = operands.allocate_result(report.nnz);
+    spgemm::fill(call,
+                 {result.crow.mutable_data_ptr(), result.col.mutable_data_ptr(),
+                  result.values.mutable_data_ptr(), result.col.scalar_type() == at::kLong},
+                 at::globalContext().deterministicAlgorithms());
+    return result;
+  }
+
+  void fill_pattern(const SparseOperands& operands, const Tensor& values) const override {
+    validate_if_asked(operands);
+    at::DataPtr scratch;
+    spgemm::fill_pattern(plan(operands, scratch), values.mutable_data_ptr());
+  }
+
+  void intersect(const SparseOperands& operands, const Tensor& values,
+                 const Tensor& found) const override {
+    spgemm::intersect(operands.problem(), current_gpu(), values.mutable_data_ptr(),
+                      found.mutable_data_ptr<bool>(), current_stream());
+  }
+
+ private:
+  spgemm::Call plan(const SparseOperands& operands, at::DataPtr& scratch) const {
+    const spgemm::Problem problem = operands.problem();
+    const Gpu gpu = current_gpu();
+    const spgemm::Limits limits = limits_with(settings_, problem.a.rows, problem.likely_products(),
+                                              accumulator_bytes(problem.dtype), gpu);
+    scratch = allocate_on_cuda(spgemm::scratch_bytes(problem));
+    return {problem, limits, gpu, scratch.get(), current_stream()};
+  }
+
+  const LimitSettings* settings_;
+};
+
+std::vector<Tensor> tuned(at::TensorList a, at::TensorList b, int64_t columns,
+                          at::TensorList pattern, const LimitSettings& settings) {
+  TORCH_CHECK(a.size() == 3 && b.size() == 3 && (pattern.empty() || pattern.size() == 2), kSpgemm,
+              ": expected three arrays for a and for b, and two or none for the pattern");
+  const auto of_pattern = [&](int i) {
+    return pattern.empty() ? std::nullopt : std::optional(pattern[i]);
+  };
+  SparseOperands operands = check_sparse_operands(
+      pattern.empty() ? kSpgemm : kSpgemmValues, {a[0], a[1], a[2]}, {b[0], b[1], b[2]},
+      {b[0].numel() - 1, columns}, false, of_pattern(0), of_pattern(1), true);
+  const CudaEngine engine(&settings);
+  if (pattern.empty()) return sparse_product(engine, std::move(operands), false);
+  return {sparse_product_values(engine, std::move(operands))};
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(spmm, CUDA, m) {
+  SparseOperators<CudaEngine>::register_with(m);
+  m.impl("_spgemm_tuned", TORCH_FN(tuned));
+}
+
+}  // namespace spmm::ops::on_cuda

@@ -1,0 +1,43 @@
+#include "ops/spike/call.h"
+
+namespace spmm::ops {
+
+void check_spike_dtype(const Tensor& spikes) {
+  const at::ScalarType dtype = spikes.scalar_type();
+  TORCH_CHECK(dtype == at::kBool || dtype == at::kByte || spikes.is_floating_point(), kSpikeMm,
+              ": expected spikes to be bool, uint8 or floating point, but got ", dtype);
+}
+
+SpikeCall::SpikeCall(const Tensor& spikes, const Tensor& weight, const std::optional<Tensor>& bias,
+                     std::string_view activation)
+    : weight_(weight), bias_(bias), activation_(activation) {
+  spike::Problem& p = problem_;
+  p.dtype = parse_dtype(kSpikeMm, "weight", weight);
+  check_matrix(kSpikeMm, {"weight", weight});
+  check_spike_dtype(spikes);
+  check_device(kSpikeMm, {"spikes", spikes}, {"weight", weight});
+  TORCH_CHECK(spikes.dim() > 0 && spikes.size(-1) == weight.size(0), kSpikeMm,
+              ": expected spikes to have ", weight.size(0), " inputs, but got shape ",
+              spikes.sizes());
+  p.spikes_are_bytes = !spikes.is_floating_point();
+  rows_ = leading_as_rows(p.spikes_are_bytes ? spikes : spikes.to(weight.scalar_type()));
+  p.batch = checked_size(kSpikeMm, rows_.size(0));
+  p.inner = checked_size(kSpikeMm, weight.size(0));
+  p.width = checked_size(kSpikeMm, weight.size(1));
+  p.spikes = {rows_.const_data_ptr(), 0, rows_.stride(0), stride_of(rows_, 1, 1)};
+  p.weight = {weight.const_data_ptr(), 0, stride_of(weight, 0, 0), stride_of(weight, 1, 1)};
+  p.activation = parse_activation(kSpikeMm, activation);
+  if (!bias) return;
+  check_bias(kSpikeMm, *bias, weight, p.width);
+  p.bias = {bias->const_data_ptr(), 0, 0, bias->stride(0)};
+}
+
+MatrixProduct SpikeCall::product() const {
+  return checked_linear(kSpikeMm, rows_.to(weight_.scalar_type()), weight_.t(), bias_, activation_);
+}
+
+spike::Kernel parse_spike_kernel(std::string_view name) {
+  return parse_name<spike::Kernel>(kSpikeMm, "kernel", name, spike::kKernelNames);
+}
+
+}  // namespace spmm::ops

@@ -1,0 +1,16 @@
+// The product of spikes, on plain tensors.
+#pragma once
+
+#include "ops/common/operator.h"
+
+namespace spmm::ops {
+
+using SpikeMm =
+    Operator<"spmm::_spike_mm", "spmm::spike_mm",
+             Tensor(const Tensor& spikes, const Tensor& weight, const std::optional<Tensor>& bias,
+                    const std::optional<Tensor>& terms, int64_t version,
+                    std::string_view activation, KernelName path)>;
+
+constexpr const char* kSpikeMm = SpikeMm::kShownName;
+
+}  // namespace spmm::ops

@@ -1,0 +1,88 @@
+"""The selection rule, which needs no GPU, and torch_spmm.explain."""
+
+import itertools
+
+import pytest
+import torch
+from conftest import CUDA_KERNELS
+from support import csr_mm, random_csr, random_dense, small_x
+
+import torch_spmm
+
+H100, T4 = [132, 232_448], [40, 65_536]  # multiprocessors, and shared bytes per block
+
+
+def _explain(rows, inner, nnz, width, *, gpu=H100, dtype=torch.float32, column_major=False):
+    with torch.device("meta"):
+        crow, col = torch.empty(rows + 1, dtype=torch.long), torch.empty(nnz, dtype=torch.long)
+        b = torch.empty(width, inner).t() if column_major else torch.empty(inner, width)
+        operands = crow, col, torch.empty(nnz, dtype=dtype), b.to(dtype)
+    return torch_spmm.Explanation(*torch.ops.spmm._csr_explain(*operands, gpu))
+
+
+@pytest.mark.parametrize(
+    ("rows", "inner", "nnz", "width", "kernel"),
+    [
+        (3000, 3000, 5000, 4, "thread"),
+        (1000, 1000, 12_000, 8, "vector"),
+        (3000, 3000, 900_000, 1, "vector"),
+        (300, 3000, 200_000, 1, "block"),
+        (2_000_000, 2_000_000, 30_000_000, 1, "stream"),
+        (50_000, 50_000, 700_000, 64, "staged"),
+        (5000, 3000, 300_000, 3000, "panel"),
+        (5000, 5000, 300_000, 1001, "panel"),
+        (5000, 300_000, 300_000, 3000, "staged"),  # too little reuse of b
+        (3 << 30, 100, 1 << 20, 1, "thread"),
+        (1000, 5 << 30, 1 << 20, 1, "vector"),
+    ],
+)
+def test_each_kernel_has_its_ground(rows, inner, nnz, width, kernel):
+    assert _explain(rows, inner, nnz, width).kernel == kernel
+
+
+def test_column_major_b_is_copied_only_where_that_pays():
+    copied = "b is first copied"
+    assert copied in _explain(50_000, 50_000, 700_000, 64, column_major=True).reason
+    assert copied not in _explain(50_000, 50_000, 700_000, 64).reason
+    assert copied not in _explain(100, 50_000, 20_000, 64, column_major=True).reason
+
+
+@pytest.mark.parametrize("gpu", [H100, T4])
+def test_every_problem_gets_one_of_our_kernels(gpu, dtype):
+    sizes = [1, 33, 5000, 1 << 20, (1 << 31) + 1]
+    for rows, inner, nnz, width in itertools.product(
+        sizes, sizes, [0, *sizes], [1, 7, 256, 1 << 20]
+    ):
+        assert _explain(rows, inner, nnz, width, gpu=gpu, dtype=dtype).kernel in CUDA_KERNELS
+
+
+def test_explain_names_the_kernel_that_runs(device):
+    a, b = random_csr([60] * 900, 700, device), random_dense(700, 48, device=device)
+    explanation = torch_spmm.explain(a, b)
+    assert str(explanation) == f"{explanation.kernel}: {explanation.reason}"
+    assert torch.equal(csr_mm(a, b, kernel=explanation.kernel), csr_mm(a, b))
+
+
+def test_explain_of_dense_operands():
+    assert torch_spmm.explain(small_x().t(), small_x()).kernel == "dense"
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "is_gemm", "generation", "kernel", "detail"),
+    [
+        (4096, torch.float32, True, 90, "pipelined", "three bfloat16 terms"),
+        (4096, torch.float32, True, 80, "cublas", "before Hopper"),
+        (256, torch.float32, True, 90, "cublas", "few regions"),
+        (4096, torch.float16, True, 90, "cublas", "split"),
+        (8192, torch.float16, False, 90, "pipelined", "in pairs"),
+        (1024, torch.float16, False, 90, "pipelined", "regions of 32 x 256; TMA"),
+        (1025, torch.float16, False, 90, "pipelined", "cp.async"),
+        (1024, torch.float16, False, 75, "basic", "plain loads; tensor cores"),
+        (1024, torch.bfloat16, False, 75, "basic", "FMA"),
+    ],
+)
+def test_the_dense_and_tile_rule(size, dtype, is_gemm, generation, kernel, detail):
+    matrix = torch.empty(size, size, dtype=dtype, device="meta")
+    name, reason = torch.ops.spmm._tile_explain(matrix, matrix, is_gemm, [132, 232_448], generation)
+    assert name == kernel
+    assert detail in reason

@@ -1,0 +1,287 @@
+"""Prepared matrices: every path, forced, against float64."""
+
+import pytest
+import torch
+from layout_support import with_every_layout
+from support import (
+    REDUCTIONS,
+    Y,
+    assert_equal,
+    assert_product,
+    csr,
+    poison_free_memory,
+    random_csr,
+    random_dense,
+    random_pruned,
+    small_a,
+    small_x,
+)
+from tile_support import assert_matmul, random_tiles, stored
+
+import torch_spmm
+
+HALVES = [torch.float16, torch.bfloat16]
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+@pytest.mark.parametrize("width", [1, 20, 130])
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        [],
+        [0] * 5,
+        [3, 0, 9] * 400,
+        [0] * 3000 + [9000, 1] + [50] * 400 + [0] * 700,
+        [256] * 90,
+        [128, 0, 1, 127, 40] * 300,
+    ],
+    ids=["no rows", "no entries", "short", "skewed", "even", "bounded"],
+)
+def test_any_rows_and_width(device, lengths, width, reduce):
+    a, b = random_csr(lengths, 900, device), random_dense(900, width, device=device)
+    assert_product(torch_spmm.mm(torch_spmm.prepare(a), b, reduce=reduce), a, b, reduce)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_bias_and_relu_over_many_short_rows(device, dtype, reduce):
+    a = random_csr([3, 0, 9, 1, 70] * 400, 900, device, dtype)
+    b, bias = (random_dense(*shape, device=device, dtype=dtype) for shape in ((900, 88), (88,)))
+    p = torch_spmm.prepare(a)
+    result = p._multiply(b, bias, reduce=reduce)
+    assert_product(result, a, b, reduce, input=bias)
+    assert_equal(p._multiply(b, bias, reduce=reduce, activation="relu"), result.relu())
+
+
+def _check_linear(p, a, batch, path):
+    like = {"device": a.device, "dtype": a.dtype}
+    x, bias = random_dense(batch, a.shape[1], **like), random_dense(a.shape[0], **like)
+    poison_free_memory(a.device, batch * a.shape[0])
+    result = p._multiply(x, bias, linear=True, path=path)
+    assert result.is_contiguous()
+    assert_product(result.t().contiguous(), a, x.t(), input=bias[:, None])
+    assert_product(p._multiply(x, linear=True, path=path).t().contiguous(), a, x.t())
+    for activation in ("relu", "gelu"):
+        expected = getattr(torch.nn.functional, activation)(result.double()).to(a.dtype)
+        slack = 4 * torch.finfo(a.dtype).eps
+        fused = p._multiply(x, bias, activation=activation, linear=True, path=path)
+        torch.testing.assert_close(
+            fused, expected, rtol=slack, atol=slack * float(result.abs().max())
+        )
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("batch", [1, 3, 40])
+def test_linear_on_the_csr_arrays(device, dtype, batch):
+    a = random_pruned(70, 2000, 0.2, device, dtype)
+    _check_linear(torch_spmm.prepare(a), a, batch, "csr")
+
+
+@pytest.mark.parametrize("batch", [1, 40])
+def test_the_dense_copy(device, batch):
+    a = random_csr([30, 0, 45] * 20, 50, device, torch.float64)
+    p = with_every_layout(a)
+    _check_linear(p, a, batch, "dense")
+    b, input = (random_dense(2, rows, batch, device=device, dtype=a.dtype) for rows in (50, 60))
+    assert_product(p._multiply(b, path="dense")[1], a, b[1])
+    for result in (
+        p._multiply(b, input, beta=2, path="dense")[1],
+        p._multiply(b[1], input[1], beta=2, path="dense"),
+    ):
+        assert_product(result, a, b[1], input=input[1], beta=2)
+
+
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("width", [1, 37, 200])
+def test_the_packed_panel(dtype, width):
+    a = random_csr([200] * 1087 + [0], 1500, "cuda", dtype)
+    p, b = with_every_layout(a), random_dense(1500, width, device="cuda", dtype=dtype)
+    assert_product(p._multiply(b, path="panel"), a, b)
+    assert_product(p._multiply(b, reduce="amax", path="panel"), a, b, "amax")
+    _check_linear(p, a, min(width, 37), "panel")
+
+
+@pytest.mark.cuda
+@pytest.mark.kernels
+def test_the_panel_keeps_inf_and_nan_to_the_rows_that_refer_to_them(dtype):
+    a = random_pruned(128, 1500, 0.1, "cuda", dtype)
+    b = random_dense(1500, 72, device="cuda", dtype=dtype)
+    b[0, 3], b[700, 70] = torch.nan, torch.inf
+    result = with_every_layout(a)._multiply(b, path="panel")
+    refers = a.to_dense() != 0
+    assert torch.equal(result[:, 3].isnan(), refers[:, 0])
+    assert torch.equal(result[:, 70].isinf(), refers[:, 700])
+    finite = b.isfinite().all(0)
+    assert_product(result[:, finite], a, b[:, finite])
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+def test_every_reduction_where_the_panel_is_chosen(reduce):
+    a, b = random_csr([64] * 8192, 1024, "cuda"), random_dense(1024, 1024, device="cuda")
+    p = torch_spmm.prepare(a)
+    assert torch_spmm.explain(p, b).kernel == "panel"
+    result = torch_spmm.mm(p, b, reduce=reduce)
+    assert_product(result[:, ::100].contiguous(), a, b[:, ::100], reduce)
+
+
+def _prepared_with_tiles(a):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs sm_80")
+    return with_every_layout(a)
+
+
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("batch", [1, 9, 17, 70])
+@pytest.mark.parametrize(
+    ("shape", "density"), [((5, 8), 0.9), ((70, 3304), 0.03), ((64, 1024), 0.6)]
+)
+def test_tiles(half, batch, shape, density):
+    dense = random_pruned(*shape, density, "cuda", half).to_dense()
+    dense[32:64, 64:300] = 0  # whole tiles without an entry
+    a = dense.to_sparse_csr()
+    _check_linear(_prepared_with_tiles(a), a, batch, "tiles")
+
+
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("batch", [1, 9, 70])
+@pytest.mark.parametrize(("shape", "density"), [((70, 1320), 0.7), ((64, 64), 1)])
+def test_two_of_four(half, batch, shape, density):
+    kept = torch.rand(shape[0], shape[1] // 4, 4).argsort(2).view(shape) < 2
+    a = (random_pruned(*shape, density).to_dense() * kept).to("cuda", half).to_sparse_csr()
+    p = _prepared_with_tiles(a)
+    p.set_values(a.values().normal_())
+    _check_linear(p, a, batch, "2:4")
+    _check_linear(_prepared_with_tiles(a), a, batch, "2:4")
+
+
+def _block_sparse(shape, block, dtype):
+    return random_tiles(shape, block, 0.3, "cuda", dtype).to_sparse_bsr((block, block))
+
+
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("batch", [1, 150])
+@pytest.mark.parametrize(("shape", "block"), [((304, 1104), 16), ((320, 192), 64)])
+def test_blocks(precision, batch, shape, block):
+    bsr = _block_sparse(shape, block, precision)
+    p, dense = _prepared_with_tiles(bsr), bsr.to_dense()
+    x, bias = (
+        random_dense(*s, device="cuda", dtype=precision) for s in ((batch, shape[1]), shape[:1])
+    )
+    assert_matmul(p._multiply(x, bias, linear=True, path="blocks"), x, dense.t(), input=bias)
+    for b in (x.t(), stored(x.t(), "n"), stored(x.t(), "unaligned")):
+        result = p._multiply(b, bias[:, None], beta=2, alpha=3, path="blocks")
+        assert_matmul(result, dense, b, input=bias[:, None], beta=2, alpha=3)
+
+
+@pytest.mark.cuda
+def test_whole_blocks_need_no_promise_of_finite_input():
+    bsr = _block_sparse((2048, 2048), 64, torch.float16)
+    p, b = torch_spmm.prepare(bsr), torch.ones(2048, 1024, device="cuda", dtype=bsr.dtype)
+    assert torch_spmm.explain(p, b).kernel == "blocks"
+    b[40] = torch.nan
+    assert torch.equal((p @ b).isnan()[:, 0], bsr.to_dense()[:, 32:64].ne(0).any(1))
+    partial = torch_spmm.prepare(_block_sparse((2048, 2048), 32, torch.float16))
+    assert torch_spmm.explain(partial, b).kernel != "blocks"
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("batch", [1, 150])
+def test_the_dense_copy_through_our_own_kernel(batch):
+    a = random_pruned(300, 1000, 0.5, "cuda")
+    _check_linear(with_every_layout(a), a, batch, "split")
+
+
+@pytest.mark.cuda
+def test_a_hint_leaves_out_layouts_and_any_width_works():
+    a = random_pruned(4096, 4096, 0.02, "cuda", torch.float16)
+    narrow, wide = (
+        torch_spmm.prepare(a, n=n, assume_finite=True, allow_dense=False) for n in (16, 4096)
+    )
+    assert (list(narrow._layouts), list(wide._layouts)) == (["csr", "tiles"], ["csr", "panel"])
+    for p, batch in ((narrow, 130), (wide, 1)):
+        _check_linear(p, a, batch, None)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("path", ["csr", "panel", "tiles", "blocks", "dense"])
+def test_new_values_reach_every_layout_and_a_captured_graph(path):
+    a = random_pruned(256, 1024, 0.3, "cuda", torch.float16)
+    p, x = with_every_layout(a), random_dense(8, 1024, device="cuda", dtype=a.dtype)
+    p._multiply(x, linear=True, path=path)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = p._multiply(x, linear=True, path=path)
+    p.set_values(a.values().normal_())
+    graph.replay()
+    torch.testing.assert_close(result, x @ a.to_dense().t(), rtol=1e-2, atol=0.1)
+
+
+def test_it_is_a_snapshot_whose_values_can_be_set(device):
+    a = small_a(device)
+    with torch.inference_mode():
+        p = torch_spmm.prepare(a, assume_finite=True)
+    a.values().zero_()
+    assert_equal(p @ small_x(device), Y)
+    p.set_values(torch.tensor([2.0, 4, 6, 8]))
+    assert_equal(p @ small_x(device), 2 * torch.tensor(Y))
+
+
+def test_a_nan_stays_out_unless_finite_input_was_promised(device):
+    dense = torch.ones(1024, 1024, device=device)
+    dense[:, 7] = 0
+    b = torch.ones(1024, 512, device=device)
+    b[7] = torch.nan
+    assert_equal(torch_spmm.prepare(dense) @ b, torch.full((1024, 512), 1023))
+    assert torch_spmm.explain(torch_spmm.prepare(dense, assume_finite=True), b).kernel in (
+        "dense",
+        "split",
+    )
+
+
+def test_mm_addmm_and_vmap(device):
+    p, x, y = (
+        torch_spmm.prepare(small_a(device).to_sparse_coo()),
+        small_x(device),
+        torch.tensor(Y, device=device),
+    )
+    assert_equal(torch_spmm.addmm(torch.ones(2, device=device), p, x, beta=3, alpha=2), 3 + 2 * y)
+    assert_equal(torch_spmm.mm(torch.eye(3, device=device), p), small_a().to_dense())
+    assert_equal(torch.vmap(p, 1)(x), y.t())
+    assert_equal(torch.vmap(p)(torch.stack([x, -x])), torch.stack([y, -y]))
+
+
+@pytest.mark.parametrize("linear", [False, True])
+def test_opcheck(device, linear):
+    p, b = (
+        torch_spmm.prepare(small_a(device), assume_finite=True),
+        random_dense(2, 4, 4, device=device),
+    )
+    options = 1.0, 1.0, "sum", "relu", linear, None
+    torch.library.opcheck(
+        torch.ops.spmm._prepared_product,
+        (*p._operands(), b, b[0, 0, : 4 - linear].clone(), *options),
+    )
+
+
+def test_bad_input(device):
+    with pytest.raises(RuntimeError, match=r"torch_spmm.prepare.*row 2 has column 4"):
+        torch_spmm.prepare(csr([0, 2, 2, 4], [0, 3, 1, 4], [1, 2, 3, 4], (3, 4), device))
+    with pytest.raises(RuntimeError, match=r"expected a to be one matrix.*torch.int32"):
+        torch_spmm.prepare(small_a(device).int())
+    with pytest.raises(ValueError, match="n to be a positive width"):
+        torch_spmm.prepare(small_a(device), n=0)
+    p = torch_spmm.prepare(small_a(device))
+    with pytest.raises(RuntimeError, match=r"b to have 4 rows, but got shape \[3, 2\]"):
+        p @ small_x(device)[:3]
+    with pytest.raises(RuntimeError, match="expected 4 floating-point values"):
+        p.set_values(torch.ones(5))
+    with pytest.raises(RuntimeError, match="forward only"):
+        (p @ small_x(device).requires_grad_()).sum().backward()

@@ -1,0 +1,27 @@
+"""The dtypes that the operators take, and how layers make and move the tensors that they hold."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+DTYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+
+
+@contextmanager
+def setting_up() -> Iterator[None]:
+    """Makes ordinary tensors, which can be updated later whatever the caller's mode is."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
+def sparing(
+    spared: Sequence[Tensor | None], fn: Callable[[Tensor], Tensor]
+) -> Callable[[Tensor], Tensor]:
+    """A function for `Module._apply` that leaves some tensors as they are."""
+    return lambda tensor: tensor if any(tensor is each for each in spared) else fn(tensor)
+
+
+def describe(tensor: Tensor) -> str:
+    return f"{tensor.dtype} of shape {tuple(tensor.shape)}"
