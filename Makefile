@@ -22,13 +22,14 @@ debug: $(READY)
 	SPMM_DEBUG=1 python setup.py --quiet build_ext --inplace
 
 demo: build
-	$(VENV)/bin/python -m bench.demo $(if $(FILE),"$(FILE)") $(OPTIONS)
+	$(VENV)/bin/python -m bench demo $(if $(FILE),"$(FILE)") $(OPTIONS)
 
 test: build
 	$(VENV)/bin/python -m pytest -q
 
 bench: build
-	$(VENV)/bin/python -m bench $(if $(MATRICES),"$(MATRICES)")
+	$(VENV)/bin/python -m bench run csr --dtype float32 --peers torch cusparse dense \
+		$(if $(MATRICES),--matrices "$(MATRICES)")
 
 sanitize: build
 	.ci/sanitize

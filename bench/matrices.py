@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from torch_spmm._cli.reading import stem
 from torch_spmm._load.detect import read
 from torch_spmm._load.options import Options
 
@@ -42,6 +43,12 @@ def files_in(folder: Path) -> list[Path]:
     if not found:
         raise ValueError(f"{folder}: expected a folder with {', '.join(SUFFIXES)} files in it")
     return found
+
+
+def name_of(source: str) -> str:
+    """What results call a generated matrix, or a file: g.v1 for data/g.v1.mtx.gz."""
+    shuffled = "permuted:" * source.startswith("permuted:")
+    return shuffled + stem(Path(source.removeprefix(shuffled)))
 
 
 def from_file(path: Path, device: str) -> Pattern:

@@ -1,9 +1,7 @@
-"""Profiles one case of the suite with Nsight Compute: report.ncu-rep, metrics.csv, summary.txt."""
+"""Profiles one point with Nsight Compute: report.ncu-rep, metrics.csv, summary.txt."""
 
-import argparse
 import csv
 import io
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -11,8 +9,12 @@ from pathlib import Path
 
 import torch
 
-from .suite import sweeps, workloads
-from .tiles import precision_setting
+from torch_spmm._compare.peers import Entrant
+
+from . import race
+from .precision import precision_setting
+from .records import write_csv
+from .registry import Point
 
 _SECTIONS = ("SpeedOfLight", "MemoryWorkloadAnalysis", "SchedulerStats", "WarpStateStats",
              "Occupancy", "LaunchStats", "SourceCounters")  # fmt: skip
@@ -70,76 +72,41 @@ def summary(rows: Sequence[dict[str, str | float]]) -> str:
     return "\n".join(lines)
 
 
-def _run_once(point: sweeps.Point, algorithm: str) -> None:
-    with precision_setting(point.dtype):
-        work = workloads.build(point, "cuda")
-        entrants = [work.ours, *work.forced, *work.peers] if work else []
-        named = [each for each in entrants if algorithm in (each.name, each.variant)]
-        if not named:
-            sys.exit(
-                f"expected one of {sorted({each.name for each in entrants})}, but got {algorithm}"
-            )
-        call = named[0].make_calls()[0]
+def entrant(point: Point, algorithm: str, device: str) -> Entrant:
+    """By its name or variant. A name that neither we nor a peer has is taken for a kernel's."""
+    if "kernels" in point.values:
+        point = Point(point.op, {**point.values, "kernels": (algorithm,)})
+    work = race.build(point, device)
+    entrants = [work.ours, *work.peers, *work.forced] if work else []
+    for each in entrants:
+        if algorithm in (each.name, each.variant):
+            return each
+    names = sorted({each.name for each in entrants})
+    raise ValueError(f"expected one of {names}, but got {algorithm}")
+
+
+def run_once(point: Point, algorithm: str) -> None:
+    with precision_setting(point.precision):
+        call = entrant(point, algorithm, "cuda").make_calls()[0]
         call()
         with torch.cuda.profiler.profile():
             call()
             torch.cuda.synchronize()
 
 
-def _profile(arguments: Sequence[str], out: Path) -> None:
+def under_ncu(command: Sequence[str], out: Path) -> None:
+    """The command is one that calls `run_once`."""
     out.mkdir(parents=True, exist_ok=True)
     report = out / "report.ncu-rep"
     # Clocks and caches are left as the benchmark has them.
     ncu = ["ncu", "--profile-from-start=off", "--clock-control=none", "--cache-control=none"]
     ncu += [*(f"--section={each}" for each in _SECTIONS), "--force-overwrite", f"--export={report}"]
     report.unlink(missing_ok=True)
-    run = subprocess.run(
-        [*ncu, sys.executable, "-m", "bench.profile", "--inside", *arguments],
-        stdout=subprocess.PIPE,
-        text=True,
-    )
+    run = subprocess.run([*ncu, *command], stdout=subprocess.PIPE, text=True)
     if run.returncode != 0 or not report.exists():
         sys.exit(f"ncu made no report:\n{run.stdout}")
     page = ["ncu", f"--import={report}", "--page=raw", "--csv", "--print-units=base"]
     rows = key_metrics(subprocess.check_output(page, text=True))
-    with (out / "metrics.csv").open("w", newline="") as file:
-        table = csv.DictWriter(file, rows[0])
-        table.writeheader()
-        table.writerows(rows)
+    write_csv(out / "metrics.csv", list(rows[0]), rows)
     (out / "summary.txt").write_text(summary(rows) + "\n")
     print(summary(rows))
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    parser = argparse.ArgumentParser(prog="python -m bench.profile", description=__doc__)
-    add = parser.add_argument
-    add("op", choices=sweeps.OPS)
-    add("--matrix", default="", help="a file, or a name such as rmat16")
-    add("--size", type=int, default=4096, help="if there is no matrix")
-    add("--sparsity", type=float, default=0.99)
-    add("--width", type=int, default=64)
-    add("--dtype", choices=sweeps.DTYPES, default="float32")
-    add("--algorithm", default=workloads.OURS, help="or a peer, or one of our kernels")
-    add("--out", type=Path, default=Path("results"))
-    add("--inside", action="store_true", help=argparse.SUPPRESS)
-    o = parser.parse_args(arguments)
-    if o.matrix and o.op not in sweeps.TAKE_A_MATRIX:
-        parser.error(f"only {', '.join(sweeps.TAKE_A_MATRIX)} take --matrix")
-    if o.inside:
-        is_kernel = (
-            o.algorithm not in (workloads.OURS, "torch", "cusparse", "dense")
-            and "Sp" not in o.algorithm
-        )
-        point = sweeps.Point(
-            o.op, o.dtype, o.width, o.size, o.sparsity, o.matrix, (o.algorithm,) * is_kernel
-        )
-        _run_once(point, o.algorithm)
-    elif not torch.cuda.is_available() or shutil.which("ncu") is None:
-        parser.error("profiling needs a GPU, and Nsight Compute's ncu on PATH")
-    else:
-        _profile(arguments, o.out)
-
-
-if __name__ == "__main__":
-    main()

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import torch_spmm  # noqa: F401
-from bench.tiles import PRECISIONS, precision_setting
+from bench.precision import PRECISIONS, precision_setting
 
 CUDA_KERNELS = ("thread", "vector", "block", "stream", "staged", "panel")
 

@@ -12,3 +12,9 @@
 - {op: [csr_mm, prepared], matrix: real, width: [32, 256]}
 - {op: csr_mm, matrix: [rmat20, stencil100], width: [1, 8, 32, 128]}
 - {op: spgemm, matrix: [real, stencil64, rmat16]}
+- {op: lif, size: 4096, width: [1, 256]}
+- {op: recurrent_lif, size: 4096, width: [1, 32]}
+- {op: recurrent_lif, matrix: [uniform3000x40, real/drosophila-larva], width: [1, 32]}
+# SpikingJelly's multi-step mode compiles its kernels first, so it is left to networks.yaml.
+- {op: network, size: 2312, sparsity: 0.994, width: 32, steps: 50, library: [snntorch, spikingjelly]}
+- {op: network, matrix: real/nmnist-spikes, width: 32, library: snntorch, peers: eager}

@@ -34,7 +34,7 @@ from tile_support import (
 )
 
 import torch_spmm
-from bench.tiles import precision_setting
+from bench.precision import precision_setting
 
 pytestmark = pytest.mark.usefixtures("wide_sums")
 

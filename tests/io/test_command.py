@@ -11,7 +11,7 @@ import matplotlib.image
 import pytest
 import torch
 
-from bench import demo
+from bench.__main__ import main as bench
 from torch_spmm._cli import main
 
 
@@ -88,7 +88,9 @@ def test_a_message_names_the_option(graph, capsys, contents, named, options, siz
     assert f"e.csv: {size} x {size} with" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("run", [demo.main, lambda arguments: main(["compare", *arguments])])
+@pytest.mark.parametrize(
+    "run", [lambda words: bench(["demo", *words]), lambda words: main(["compare", *words])]
+)
 @pytest.mark.parametrize(
     "contents",
     [
@@ -110,7 +112,7 @@ def test_the_demo_on_a_suitesparse_archive(graph, capsys):
     Path("m/m.mtx").write_text("%%MatrixMarket matrix coordinate real symmetric\n3 3 1\n2 1 1e-60")
     with tarfile.open("m.tar.gz", "w:gz") as archive:
         archive.add("m")
-    demo.main(["m.tar.gz"])
+    bench(["demo", "m.tar.gz"])
     assert "m.tar.gz: 3 x 3 with 2 entries" in capsys.readouterr().out
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from ranks import NO_WORKER_IS_LEFT, torchrun
 
-from bench.suite import sweeps
+from bench import sweeps
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

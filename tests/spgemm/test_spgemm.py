@@ -9,7 +9,6 @@ from spgemm_support import (
     near_pattern,
     spgemm,
     spgemm_values,
-    with_values,
 )
 from support import (
     arrays,
@@ -22,7 +21,6 @@ from support import (
 )
 
 import torch_spmm
-from bench import spgemm as benchmark
 from examples import triangles
 
 INDEX_TYPES = (torch.int32, torch.int64)
@@ -399,12 +397,3 @@ def test_triangles(device, capsys):
     assert triangles.count_triangles(triangles.lower_triangle(complete, 30)) == 4060
     triangles.main(["--nodes", "2000", "--device", device])
     assert "triangles among" in capsys.readouterr().out
-
-
-def test_benchmark_checks_before_it_times(capsys):
-    benchmark.main(["--generated", "rmat8", "stencil5", "--rounds", "1"])
-    assert "over 2 (least" in capsys.readouterr().out
-    a = random_pruned(50, 50, 0.1)
-    c = spgemm(a, a)
-    with pytest.raises(ArithmeticError):
-        benchmark.check_square(with_values(c, c.values().roll(1)), a)

@@ -1,17 +1,16 @@
-"""The benchmark suite, its check for regressions, and the profiler."""
+"""A run's files, the check for regressions, and the profiler."""
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
-import scipy.sparse
 import torch
+from bench_support import bench, write_suite
 
-from bench import figures, loading, matrices, profile
-from bench.suite import __main__ as suite
-from bench.suite import sweeps
+from bench import profile, sweeps
 
 SWEEPS = """
 - {op: [csr_mm, spgemm], size: [32, 64], sparsity: [0.8, 0.9], width: 8}
@@ -24,7 +23,7 @@ SWEEPS = """
 def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("suite")
     (folder / "sweeps.yaml").write_text(SWEEPS)
-    suite.main([str(folder / "sweeps.yaml"), "--out", str(folder)])
+    bench("run", folder / "sweeps.yaml", "--out", folder)
     return folder
 
 
@@ -44,7 +43,7 @@ def test_results(out, capsys):
         True,
     ]
     assert {path.stem for path in out.glob("*.png")} == {"sparsity", "size", "winners"}
-    suite.main(["--redraw", str(out / "results.json"), "--out", str(out / "again")])
+    bench("redraw", out / "results.json", "--out", out / "again")
     assert "32 at 80% zero, N = 8, float32" in capsys.readouterr().out
 
 
@@ -54,7 +53,7 @@ def test_a_name_stays_text_in_a_spreadsheet(tmp_path, monkeypatch, name):
     Path(f"{name}.mtx").write_text("%%MatrixMarket matrix coordinate pattern general\n2 2 1\n1 1")
     Path("s.yaml").write_text(f"- {{op: csr_mm, matrix: ['{name}.mtx', '{name}-lost.mtx']}}")
     with pytest.raises(SystemExit, match="failed in 1 cases"):
-        suite.main(["s.yaml", "--out", "."])
+        bench("run", "s.yaml", "--out", ".", "--no-plots")
     with Path("results.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert rows[0]["case"].startswith(f"'{name},")
@@ -69,7 +68,7 @@ def test_failures_are_recorded_and_the_sweep_goes_on(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.sparse, "mm", refuse)
     (tmp_path / "s.yaml").write_text("- {op: csr_mm, matrix: [missing.mtx, rmat5]}")
     with pytest.raises(SystemExit, match="failed in 1 cases"):
-        suite.main([str(tmp_path / "s.yaml"), "--out", str(tmp_path)])
+        bench("run", tmp_path / "s.yaml", "--out", tmp_path, "--no-plots")
     results = json.loads((tmp_path / "results.json").read_text())["results"]
     assert "missing.mtx" in results[0]["error"]
     assert [each["error"] for each in results[1:3]] == ["", "insufficient resources"]
@@ -90,61 +89,28 @@ def test_regressions(out, tmp_path, place, change, regresses, capsys):
     document = json.loads((out / "results.json").read_text())
     document["results"][place] |= change(document["results"][place])
     (tmp_path / "new.json").write_text(json.dumps(document))
-    arguments = ["--compare", str(out / "results.json"), str(tmp_path / "new.json")]
+    arguments = ["compare", str(out / "results.json"), str(tmp_path / "new.json")]
     if regresses:
         with pytest.raises(SystemExit, match="slower"):
-            suite.main(arguments)
+            bench(*arguments)
     else:
-        suite.main(arguments)
+        bench(*arguments)
     assert f"\n{int(regresses)} regressions" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("op: csr_mm", "expected a list"),
-        ("- {op: csr_mm}", "sweep 1: .* either a size or a matrix"),
-        ("- {op: csr_mm, size: 8}\n- {op: csr, size: 8}", "sweep 2: expected op to be one of"),
-        ("- {op: csr_mm, size: 8, sparsity: 90}", "expected sparsity to be in"),
-        ("- {op: csr_mm, size: 8, widht: 9}", "but got 'widht'"),
-        ("- {op: gemm, matrix: rmat5}", "a matrix takes"),
-        ("- {op: [", "line 1"),
-    ],
-)
-def test_mistakes_in_a_sweep(tmp_path, text, message):
-    (tmp_path / "s.yaml").write_text(text)
-    with pytest.raises(ValueError, match=f"(?s)s.yaml.*{message}"):
-        sweeps.read(tmp_path / "s.yaml", None)
-
-
-@pytest.mark.parametrize("name", ["quick", "full", "unusual"])
-def test_the_shipped_sweeps_are_valid(name):
-    assert sweeps.read(Path(__file__).parents[1] / "bench" / "sweeps" / f"{name}.yaml", None)
-
-
-def test_more_generators():
-    def dense(name):
-        pattern = matrices.get(name, "cpu")
-        return pattern.with_values(torch.ones(pattern.nnz)).to_dense()
-
-    assert torch.equal(dense("banded9x3"), torch.ones(9, 9).triu(-1).tril(1))
-    assert torch.equal(dense("blocks5x3"), torch.block_diag(torch.ones(3, 3), torch.ones(2, 2)))
-    assert dense("scattered4x900x50").shape == (4, 900)
-    shuffled = dense("permuted:banded9x3")
-    assert shuffled.sum(1).sort().values.tolist() == [2, 2] + [3] * 7
-    assert not torch.equal(shuffled, dense("banded9x3"))
-
-
-def test_loading_benchmark(tmp_path):
-    for path in loading._write(tmp_path, 500):
-        assert loading._with_scipy(path).nnz > 100
-        assert loading._measure(path, True)[0] > 0
+def test_the_profiler_finds_whom_it_is_asked_for(device):
+    (point,) = sweeps.points({"op": ["csr_mm"], "matrix": ["rmat5"]}, None)
+    kernel = "staged" if device == "cuda" else "portable"
+    for name in ("torch_spmm", "torch", kernel):
+        entrant = profile.entrant(point, name, device)
+        assert name in (entrant.name, entrant.variant)
+        entrant.check(entrant.make_calls()[0]())
 
 
 @pytest.mark.cuda
 @pytest.mark.skipif(shutil.which("ncu") is None, reason="needs Nsight Compute")
 def test_profile(tmp_path):
-    profile.main(["csr_mm", "--matrix", "rmat14", "--algorithm", "staged", "--out", str(tmp_path)])
+    bench("profile", "--matrix", "rmat14", "--algorithm", "staged", "--out", tmp_path)
     with (tmp_path / "metrics.csv").open() as file:
         first = next(csv.DictReader(file))
     assert "staged" in first["kernel"]
@@ -153,9 +119,23 @@ def test_profile(tmp_path):
     assert (tmp_path / "report.ncu-rep").stat().st_size > 0
 
 
-def test_figures_go_on_after_a_failure(tmp_path):
-    scipy.sparse.save_npz(tmp_path / "cora.npz", scipy.sparse.eye_array(40, format="csr"))
-    arguments = [str(tmp_path), "--out", str(tmp_path / "out"), "--only"]
-    with pytest.raises(SystemExit, match=r"These failed: networks, eager$"):
-        figures.main([*arguments, "networks", "prepared", "eager"])
-    assert len(json.loads((tmp_path / "out" / "prepared.json").read_text())["results"]) == 2
+def test_each_sweep_has_a_folder_and_runs_after_a_failure(tmp_path, capsys):
+    folder = write_suite(tmp_path)
+    (folder / "first.npz").rename(folder / "cora.npz")
+    out = folder / "out"
+    options = ["--matrices", str(folder), "--out", str(out), "--no-plots"]
+    with pytest.raises(SystemExit, match="failed in 4 cases"):
+        bench("run", "networks", "eager", "cpu", *options)
+    cases = {
+        path.parent.name: [
+            r["error"] for r in json.loads(path.read_text())["results"] if r["role"] == "ours"
+        ]
+        for path in out.glob("*/results.json")
+    }
+    assert ["nmnist-spikes" in error for error in cases["networks"]] == [True] * 3
+    assert cases["eager"][0] == ""
+    assert "rajat01" in cases["eager"][1]
+    assert cases["cpu"] == [""] * 4
+    means = r"csr_mm float32 all +4 cases: [\d.]+x torch"
+    assert re.search(means, (out / "cpu" / "summary.txt").read_text())
+    assert re.search(means, capsys.readouterr().out)

@@ -1,6 +1,7 @@
-"""The suite's three pictures. Error bars run from the 10th to the 90th percentile."""
+"""The three pictures of a run. Error bars run from the 10th to the 90th percentile."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import cycle
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -11,8 +12,15 @@ from matplotlib.ticker import LogLocator
 from .records import Record, by_case, fastest
 
 _COLORS = {"torch_spmm": "C1", "torch": "C0", "cusparse": "C2", "dense": "0.45", "scipy": "C4"}
+_OTHER_COLORS = ("C3", "C5", "C6", "C8", "C9")
 _ACROSS = 3
 _MOST_PANELS = 9
+
+
+def _colors(names: Iterable[str]) -> dict[str, str]:
+    """The usual entrants have the same colour in every picture."""
+    others = (name for name in names if name not in _COLORS)
+    return _COLORS | dict(zip(others, cycle(_OTHER_COLORS)))
 
 
 def _panels(count: int, title: str, across: int = _ACROSS) -> tuple[Figure, Iterator[Axes]]:
@@ -26,11 +34,11 @@ def _panels(count: int, title: str, across: int = _ACROSS) -> tuple[Figure, Iter
 def _series(records: Sequence[Record], axis: str) -> list[list[Record]]:
     """For each op and dtype, the longest series along an axis; of those, the largest."""
     other = "size" if axis == "sparsity" else "sparsity"
-    groups: dict[tuple[str, str], dict[tuple[int, float], list[Record]]] = {}
+    groups: dict[tuple[str, str], dict[tuple[int, float, str], list[Record]]] = {}
     for each in records:
-        if each.size and not each.error and each.role != "forced":
+        if each.size and each.sparsity < 1 and not each.error and each.role != "forced":
             of_op = groups.setdefault((each.op, each.dtype), {})
-            of_op.setdefault((each.width, getattr(each, other)), []).append(each)
+            of_op.setdefault((each.width, getattr(each, other), each.options), []).append(each)
 
     def points(series: list[Record]) -> int:
         return len({getattr(each, axis) for each in series})
@@ -49,9 +57,8 @@ def _by_algorithm(series: Sequence[Record], axis: str) -> dict[str, list[Record]
 
 
 def _title(first: Record, fixed: str) -> str:
-    return f"{first.op}, {first.dtype}, {fixed}" + (
-        "" if first.op == "spgemm" else f", N = {first.width}"
-    )
+    has_width = ", N = " in first.case
+    return f"{first.op}, {first.dtype}, {fixed}{f', N = {first.width}' * has_width}{first.options}"
 
 
 def _against_sparsity(records: Sequence[Record], device: str) -> Figure | None:
@@ -59,11 +66,12 @@ def _against_sparsity(records: Sequence[Record], device: str) -> Figure | None:
         return None
     figure, panels = _panels(len(all_series), f"Time against sparsity, {device}")
     for axes, series in zip(panels, all_series, strict=True):
-        for name, line in _by_algorithm(series, "sparsity").items():
+        lines = _by_algorithm(series, "sparsity")
+        for name, line in lines.items():
             errors = [[r.median - r.low for r in line], [r.high - r.median for r in line]]
             kept, times = [1 - r.sparsity for r in line], [r.median for r in line]
             axes.errorbar(
-                kept, times, errors, label=name, color=_COLORS[name], marker=".", capsize=3
+                kept, times, errors, label=name, color=_colors(lines)[name], marker=".", capsize=3
             )
         axes.set(xscale="log", yscale="log", xlabel="zeros", ylabel="microseconds")
         axes.set_ylim(min(r.low for r in series) / 1.5, max(r.high for r in series) * 1.5)
@@ -88,7 +96,13 @@ def _bars(axes: Axes, series: Sequence[Record], rate: str) -> None:
         above = [getattr(r, rate) * (r.median / r.low - 1) for r in line]
         heights = [getattr(r, rate) for r in line]
         axes.bar(
-            at, heights, thickness, yerr=[below, above], label=name, color=_COLORS[name], capsize=2
+            at,
+            heights,
+            thickness,
+            yerr=[below, above],
+            label=name,
+            color=_colors(lines)[name],
+            capsize=2,
         )
     axes.set_xticks(range(len(sizes)), map(str, sizes))
     axes.set_xlabel("size")
@@ -133,7 +147,7 @@ def _winners(records: Sequence[Record], device: str) -> Figure | None:
         labels.append(f"{group}: {sum(ratio >= 1 for ratio in ratios)} of {len(ratios)} won")
     for name, places in dots.items():
         x, y = zip(*places, strict=True)
-        axes.scatter(x, y, s=14, color=_COLORS[name], alpha=0.8, label=f"{name} is fastest")
+        axes.scatter(x, y, s=14, color=_colors(dots)[name], alpha=0.8, label=f"{name} is fastest")
     axes.axvline(1, color="k", ls=":")
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}x")
@@ -141,7 +155,7 @@ def _winners(records: Sequence[Record], device: str) -> Figure | None:
     axes.set_yticks(range(len(labels)), labels)
     axes.invert_yaxis()
     figure.suptitle(f"Who wins where, {device}")
-    figure.legend(loc="outside lower center", ncols=len(dots))
+    figure.legend(loc="outside lower center", ncols=min(len(dots), 5))
     return figure
 
 

@@ -3,10 +3,12 @@
 import csv
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 
 import torch
+
+Figures = dict[str, float | str]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,13 @@ class Record:
     gigabytes_per_second: float = 0
     floor_share: float = 0
     error: str = ""
+    group: str = ""  # cases of one group get geometric means of their own
+    extra: Figures = field(default_factory=dict)  # our other figures, or a peer's variants
+
+    @property
+    def options(self) -> str:
+        """The end of the case's label, which names the keys that have no field here."""
+        return self.case.rpartition(f", {self.dtype}")[2]
 
 
 def by_case(records: Sequence[Record]) -> dict[tuple[str, str], list[Record]]:
@@ -57,11 +66,12 @@ def write_csv(path: Path, names: Sequence[str], rows: Sequence[Mapping[str, obje
 
 
 def write(folder: Path, device: str, records: Sequence[Record]) -> None:
-    rows = [asdict(record) for record in records]
+    rows = [vars(record) for record in records]
     about = json.dumps({"device": device, "torch": torch.__version__, "cuda": torch.version.cuda})
     lines = ",\n".join(map(json.dumps, rows))
     (folder / "results.json").write_text(f'{about[:-1]}, "results": [\n{lines}\n]}}\n')
-    write_csv(folder / "results.csv", [each.name for each in fields(Record)], rows)
+    flat = [row | {"extra": json.dumps(row["extra"])} for row in rows]
+    write_csv(folder / "results.csv", [each.name for each in fields(Record)], flat)
 
 
 def read(path: Path) -> tuple[str, list[Record]]:
@@ -73,4 +83,4 @@ def read(path: Path) -> tuple[str, list[Record]]:
             raise ValueError("a spread runs backwards")
         return document["device"], records
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{path}: expected a results.json of the suite: {error}") from None
+        raise ValueError(f"{path}: expected a benchmark's results.json: {error}") from None
