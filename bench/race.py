@@ -98,5 +98,6 @@ def measure(point: Point, device: str) -> list[Record]:
     except Exception as error:
         return [replace(ours, error=_message(error)), *others]
     finally:
+        work = None  # its operands go back to the allocator first
         if device == "cuda" and torch.cuda.memory_reserved() > 8 << 30:
             torch.cuda.empty_cache()  # the memory of captured graphs is not reused until then

@@ -102,10 +102,10 @@ def read(path: Path, folder: Path | None, changes: Axes | None = None) -> list[P
         raise ValueError(f"{path}: {error}") from None
     if not isinstance(sweeps, list):
         raise ValueError(f"{path}: expected a list of sweeps")
-    changes, found = changes or {}, []
+    found: list[Point] = []
     for number, sweep in enumerate(sweeps, 1):
         try:
-            axes = _changed(sweep, changes)
+            axes = _changed(sweep, changes or {})
             found += points(axes, folder) if axes["op"] else []
         except ValueError as error:
             raise ValueError(f"{path}, sweep {number}: {error}") from None
