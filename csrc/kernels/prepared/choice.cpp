@@ -6,8 +6,8 @@
 namespace spmm::prepared {
 namespace {
 
-// A layout must save this share of some product's time. An estimate of the models' best precision.
-constexpr double kLeastGain = 0.03;
+// A layout must save this share of some product's time.
+constexpr double kLeastGain = 0.01;
 
 // The steps of the cost models lie at these widths or between them.
 constexpr int64_t kWidths[] = {1,  2,   3,   4,   5,   8,   9,   16,   24,   32,   48,   64,
