@@ -174,14 +174,18 @@ def coordinates_as_csr(
     return csr_arrays(caller, coo)
 
 
-def checked_csr(caller: str, name: str, a: Tensor) -> CsrArrays:
-    """One validated matrix in any layout, the dense one included, as CSR arrays."""
+def check_weight(caller: str, name: str, a: Tensor) -> None:
     check_tensor(caller, name, a)
     if a.dim() != 2 or a.dtype not in DTYPES:
         raise RuntimeError(
             f"{caller}: expected {name} to be one matrix of float64, float32, float16 or "
             f"bfloat16, but got {a.dtype} of shape {tuple(a.shape)}"
         )
+
+
+def checked_csr(caller: str, name: str, a: Tensor) -> CsrArrays:
+    """One validated matrix in any layout, the dense one included, as CSR arrays."""
+    check_weight(caller, name, a)
     with torch.no_grad():
         a = a if is_sparse(a) else a.to_sparse_csr()
         arrays = csr_arrays(caller, a, coalesced=True)

@@ -9,6 +9,7 @@ from ._card import card_of
 from ._csr_arrays import check_matrix, check_tensor, is_sparse, validate_indices
 from ._functional import Matrix, are_sparse, as_tensor, is_dense, sparse_first
 from ._prepared import PreparedMatrix
+from ._prepared.storage import Operands
 from ._sparse_product import row_sizes
 from .nn import GraphAggregate, SparseLinear, TileSparseLinear
 from .nn._paths import HasPaths
@@ -46,7 +47,12 @@ def _explain_activations(layer: HasPaths, x: Tensor) -> Explanation:
         return Explanation(layer.path, "it is the layer's path")
     if not x.is_cuda:
         return Explanation("auto", "the CPU takes events below a firing rate of 1/8, else dense")
-    return Explanation(*torch.ops.spmm._spike_explain(x, weight.t(), card_of(x).generation))
+    return Explanation(*torch.ops.spmm._spike_explain(x, weight.t(), *card_of(x)))
+
+
+def _explain_prepared(matrix: Operands, b: Tensor, *options: object) -> Explanation:
+    operands = [*map(_cast, matrix[0])], *matrix[1:], _cast(b), *options
+    return Explanation(*torch.ops.spmm._prepared_explain(*operands, *card_of(b)))
 
 
 def _explain_sparse(a: Tensor, b: Tensor) -> Explanation:
@@ -63,15 +69,15 @@ def explain(a: Matrix | _Layer, b: Matrix) -> Explanation:
     """The kernel that ``mm(a, b)``, or the layer ``a`` on the input ``b``, would run, and why."""
     if isinstance(a, HasPaths):
         return _explain_activations(a, as_tensor(b))
+    if isinstance(a, SparseLinear):
+        if (packed := a._packed()) is None:
+            return Explanation("dense", "a plain tensor has taken the place of its weight")
+        bias = None if a.bias is None else _cast(a.bias)
+        return _explain_prepared(packed._storage.operands(), as_tensor(b), bias, "sum", True)
     reduce = a.reduce if isinstance(a, GraphAggregate) else "sum"
-    linear = isinstance(a, SparseLinear)
-    bias = _cast(a.bias) if isinstance(a, SparseLinear) and a.bias is not None else None
-    a = a.matrix if isinstance(a, SparseLinear | GraphAggregate) else a
+    a = a.matrix if isinstance(a, GraphAggregate) else a
     if isinstance(a, PreparedMatrix) and is_dense(b):
-        tensors, *matrix = a._operands()
-        tensors[:3] = map(_cast, tensors[:3])  # autocast casts only the storage
-        operands = tensors, *matrix, _cast(b), bias, reduce, linear
-        return Explanation(*torch.ops.spmm._prepared_explain(*operands, *card_of(b)))
+        return _explain_prepared(a._operands(), b, None, reduce, False)
     if are_sparse(a, b):
         return _explain_sparse(as_tensor(a), as_tensor(b))
     product = sparse_first("torch_spmm.explain", as_tensor(a), as_tensor(b))

@@ -49,9 +49,9 @@ def test_tied_weights_stay_tied():
     second.weight = first.weight
     model, _ = _sparsify(nn.Sequential(first, second, first), torch.randn(3, 512))
     assert model[0] is model[2]
-    assert model[0].matrix is model[1].matrix
+    assert model[0].weight is model[1].weight
     twin = copy.deepcopy(model).half()
-    assert twin[0].matrix is twin[1].matrix
+    assert twin[0].weight is twin[1].weight
 
 
 def test_a_weight_tied_to_an_embedding_stays():
@@ -61,6 +61,23 @@ def test_a_weight_tied_to_an_embedding_stays():
     assert model[1].weight is model[0].weight
     assert "tied" in report["1"]
     assert report["0"] == "left: no rule converts its class, Embedding"
+
+
+def test_weights_of_other_kinds():
+    class Quantised(torch.Tensor): ...
+
+    kinds = (torch.Tensor.to_sparse_csr, lambda w: w.to(torch.float8_e4m3fn), Quantised)
+    model, lines = nn.ModuleList(prune.remove(_pruned(), "weight") for _ in kinds), []
+    expected = model[0](x := torch.randn(3, 512))
+    for layer, kind in zip(model, kinds, strict=True):
+        layer.weight = nn.Parameter(kind(layer.weight.detach()), requires_grad=False)
+    torch_spmm.sparsify(model, report=lines.append)
+    assert [isinstance(layer, SparseLinear) for layer in model] == [True, False, False]
+    assert lines[1:3] == [
+        "1: left: its weight is of torch.float8_e4m3fn",
+        "2: left: its weight is a Quantised",
+    ]
+    torch.testing.assert_close(model[0](x), expected)
 
 
 def test_a_bare_layer_is_returned_converted():

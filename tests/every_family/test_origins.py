@@ -45,7 +45,6 @@ LAYERS = {
 }
 PRODUCTS = LAYERS | {
     "from_edge_index": lambda w: _times(torch_spmm.from_edge_index(_edges(w), 2, w)),
-    "a layer's weight": lambda w: nn.SparseLinear(w.diag()).weight.matmul,
     "on the right": lambda w: lambda x: torch_spmm.mm(x, _with_values(w)),
 }
 

@@ -37,9 +37,9 @@ def test_linear_takes_any_strides_and_autocast(device, allow_dense):
 
 
 def test_linear_holds_canonical_arrays():
-    layer = SparseLinear(csr([0, 3], [1, 0, 1], [2, 3, 5], (1, 2)))
-    assert (layer.matrix.col.tolist(), layer.matrix.values.tolist()) == ([0, 1], [3, 7])
-    assert_equal(layer.weight, [[3, 7]])
+    layer = SparseLinear(csr([0, 3], [1, 0, 1], [2, 3, 5], (1, 200)))
+    assert (layer.matrix.col.tolist(), layer.state_dict()["weight"].tolist()) == ([0, 1], [3, 7])
+    assert_equal(layer.weight[:, :3], [[3, 7, 0]])
 
 
 def test_from_dense_sees_masks_and_changes_since_the_last_forward(device):
@@ -49,7 +49,7 @@ def test_from_dense_sees_masks_and_changes_since_the_last_forward(device):
     with torch.no_grad():
         linear.weight_orig.mul_(3)
     layer, x = SparseLinear.from_dense(linear), random_dense(4, 20, device=device)
-    assert len(layer.matrix.values) == 20
+    assert layer.weight.count_nonzero() == 20
     torch.testing.assert_close(layer(x), linear(x).detach())
 
 
@@ -139,7 +139,7 @@ def test_a_bipartite_graph_and_one_without_edges():
         (lambda: SparseLinear(small_a())(small_x()), r"4 features, but got shape \[4, 2\]"),
         (
             lambda: SparseLinear(small_a())(small_x().t().double()),
-            "a's dtype, Float, but got Double",
+            "dtype.*, Float, but got Double",
         ),
         (lambda: SparseLinear.from_dense(torch.nn.ReLU()), "an nn.Linear, but got ReLU"),
         (lambda: GraphAggregate(small_a(), reduce="prod"), "reduce in .*'prod'"),

@@ -1,19 +1,20 @@
-"""Which layouts are built and which path runs, on pretend cards."""
+"""Which layout stores a matrix and which path runs, on pretend cards."""
 
 from functools import cache
 
 import pytest
 import torch
 from layout_support import A100, CPU, H100, T4
-from support import arrays, random_pruned
+from support import random_pruned
 from tile_support import random_tiles
 
-from torch_spmm._csr_arrays import CsrArrays
-from torch_spmm._prepared import plan
+from torch_spmm._csr_arrays import checked_csr
 from torch_spmm._prepared.source import Options, Source
+from torch_spmm._prepared.storage import Storage
 
 SIZE = 2048
-FINITE, STRICT = Options(True, True), Options(False, True)
+HALF, FLOAT = torch.float16, torch.float32
+LAYER, STRICT = Options(True, True, is_weight=True), Options(False, True)
 
 
 @cache
@@ -27,54 +28,67 @@ def _matrix(pattern):
 
 
 @cache
-def _packed(pattern, dtype, card, options=FINITE):
-    crow, col, values = arrays(_matrix(pattern))
-    source = Source(CsrArrays(crow.int(), col.int(), values.to(dtype)), SIZE, options, card)
-    return source, plan.pack(source)
+def _stored(pattern, dtype, card, options=LAYER):
+    arrays = checked_csr("test", "a", _matrix(pattern))
+    source = Source(arrays, (SIZE, SIZE), torch.empty(0, dtype=dtype), options)
+    source.card = card
+    return Storage.of(source)
 
 
-def _path(source, packed, batch):
-    tensors = [packed[name].tensors[part] for name in packed for part in plan.parts()[name]]
-    matrix = tensors, plan.plan_of(source, packed, packed), SIZE, SIZE
-    x = source.arrays.values.new_empty(batch, SIZE)
-    name, reason = torch.ops.spmm._prepared_explain(*matrix, x, None, "sum", True, *source.card)
+def _path(storage, card, batch):
+    x = storage.values.new_empty(batch, SIZE)
+    name, reason = torch.ops.spmm._prepared_explain(
+        *storage.operands(), x, None, "sum", True, *card
+    )
     return "csr" if ";" in reason else name
 
 
 @pytest.mark.parametrize(
-    ("pattern", "dtype", "card", "batch", "path"),
+    ("pattern", "dtype", "card", "batch", "layout", "path"),
     [
-        (0.01, torch.float32, H100, 1, "csr"),
-        (0.01, torch.float32, H100, 4096, "panel"),
-        (0.5, torch.float32, H100, 4096, "split"),
-        (0.5, torch.float32, A100, 4096, "dense"),
-        (0.1, torch.float16, H100, 8, "tiles"),
-        (0.1, torch.float16, T4, 8, "csr"),
-        (0.1, torch.float16, H100, 4096, "dense"),
-        ("2:4", torch.float16, H100, 8, "2:4"),
-        ("2:4", torch.bfloat16, A100, 8, "2:4"),
-        ("blocks", torch.float32, H100, 1024, "blocks"),
-        (0.01, torch.float32, CPU, 16, "csr"),
-        (0.5, torch.float32, CPU, 16, "dense"),
+        (0.01, FLOAT, H100, 1, "csr", "csr"),
+        (0.01, FLOAT, H100, 4096, "csr", "csr"),
+        (0.25, FLOAT, H100, 4, "csr", "few"),
+        (0.25, FLOAT, H100, 4096, "csr", "split"),
+        (0.6, FLOAT, H100, 4096, "dense", "split"),
+        (0.6, FLOAT, A100, 4096, "dense", "dense"),
+        (0.1, HALF, H100, 8, "tiles", "tiles"),
+        (0.1, HALF, H100, 4096, "tiles", "dense"),
+        (0.1, HALF, T4, 8, "csr", "csr"),
+        ("2:4", HALF, H100, 8, "two_of_four", "2:4"),
+        ("2:4", torch.bfloat16, A100, 8, "two_of_four", "2:4"),
+        ("blocks", HALF, H100, 8, "blocks", "band"),
+        ("blocks", FLOAT, H100, 1024, "block_plan", "blocks"),
+        (0.01, FLOAT, CPU, 16, "csr", "csr"),
+        (0.5, FLOAT, CPU, 16, "dense", "dense"),
     ],
 )
-def test_each_path_has_its_ground(pattern, dtype, card, batch, path):
-    assert _path(*_packed(pattern, dtype, card), batch) == path
+def test_each_layout_and_path_has_its_ground(pattern, dtype, card, batch, layout, path):
+    storage = _stored(pattern, dtype, card)
+    assert (storage.form.layouts[-1], _path(storage, card, batch)) == (layout, path)
 
 
 @pytest.mark.parametrize(
-    ("pattern", "dtype", "card", "options", "layouts"),
+    ("pattern", "options", "layouts"),
     [
-        # Every block is live. Only the panel can serve a maximum.
-        (0.5, torch.float32, H100, FINITE, {"panel", "dense"}),
-        (0.5, torch.float16, H100, Options(True, False), {"panel", "tiles", "blocks"}),
-        ("2:4", torch.float16, H100, FINITE, {"panel", "two_of_four", "dense"}),
-        (0.1, torch.float16, H100, Options(True, True, 8), {"tiles", "dense"}),
-        (0.1, torch.float16, H100, Options(True, True, 4096), {"panel", "dense"}),
-        (0.1, torch.float16, H100, STRICT, {"panel"}),
-        ("blocks", torch.float16, H100, STRICT, {"panel", "blocks"}),  # whole ones need no padding
-        (0.01, torch.float32, CPU, FINITE, set()),
+        (0.15, LAYER._replace(width=1), ("tiles",)),
+        (0.15, LAYER._replace(width=128), ("dense",)),
+        (0.1, STRICT, ("csr",)),
+        ("blocks", STRICT, ("csr", "block_plan")),  # whole ones need no padding
     ],
 )
-def test_only_what_pays_is_built(pattern, dtype, card, options, layouts):
-    assert _packed(pattern, dtype, card, options)[1].keys() == {"csr", *layouts}
+def test_the_options_and_the_batch_count(pattern, options, layouts):
+    assert _stored(pattern, HALF, H100, options).form.layouts == layouts
+
+
+@pytest.mark.parametrize("pattern", [0.01, 0.1, 0.5, 0.9, "2:4", "blocks"])
+@pytest.mark.parametrize("dtype", [HALF, FLOAT])
+@pytest.mark.parametrize("allow_dense", [False, True])
+def test_a_weight_is_never_larger_than_dense(pattern, dtype, allow_dense):
+    storage = _stored(pattern, dtype, H100, LAYER._replace(allow_dense=allow_dense))
+    size, nnz = sum(each.nbytes for each in storage.own().values()), _matrix(pattern)._nnz()
+    assert size <= 1.02 * SIZE**2 * dtype.itemsize
+    if pattern in (0.01, 0.1, "blocks"):
+        assert size <= 1.1 * (nnz * (4 + dtype.itemsize) + 4 * SIZE)
+    if not allow_dense:
+        assert {_path(storage, H100, n) for n in (1, 64, 9000)}.isdisjoint({"dense", "split"})

@@ -2,10 +2,11 @@
 
 import pytest
 import torch
-from layout_support import with_every_layout
+from layout_support import Held, prepared_with_block_plan, two_of_four
 from support import (
     REDUCTIONS,
     Y,
+    arrays,
     assert_equal,
     assert_product,
     csr,
@@ -78,10 +79,18 @@ def test_linear_on_the_csr_arrays(device, dtype, batch):
     _check_linear(torch_spmm.prepare(a), a, batch, "csr")
 
 
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("batch", [2, 3, 4])
+def test_few_columns(dtype, batch):
+    a = random_csr([0, 1, 31, 700, 129] * 15, 900, "cuda", dtype)
+    _check_linear(torch_spmm.prepare(a), a, batch, "few")
+
+
 @pytest.mark.parametrize("batch", [1, 40])
-def test_the_dense_copy(device, batch):
+def test_expanding_for_a_dense_product(device, batch):
     a = random_csr([30, 0, 45] * 20, 50, device, torch.float64)
-    p = with_every_layout(a)
+    p = torch_spmm.prepare(a, assume_finite=True)
     _check_linear(p, a, batch, "dense")
     b, input = (random_dense(2, rows, batch, device=device, dtype=a.dtype) for rows in (50, 60))
     assert_product(p._multiply(b, path="dense")[1], a, b[1])
@@ -92,29 +101,29 @@ def test_the_dense_copy(device, batch):
         assert_product(result, a, b[1], input=input[1], beta=2)
 
 
-@pytest.mark.cuda
-@pytest.mark.kernels
-@pytest.mark.parametrize("width", [1, 37, 200])
-def test_the_packed_panel(dtype, width):
-    a = random_csr([200] * 1087 + [0], 1500, "cuda", dtype)
-    p, b = with_every_layout(a), random_dense(1500, width, device="cuda", dtype=dtype)
-    assert_product(p._multiply(b, path="panel"), a, b)
-    assert_product(p._multiply(b, reduce="amax", path="panel"), a, b, "amax")
-    _check_linear(p, a, min(width, 37), "panel")
+@pytest.mark.parametrize("path", ["dense", "split"])
+def test_a_large_matrix_is_expanded_in_slabs(device, path):
+    if (device, path) == ("cpu", "split"):
+        pytest.skip("its kernel is for the GPU")
+    a = random_csr([20] * 330, 120_000, device)
+    p, b = torch_spmm.prepare(a, assume_finite=True), random_dense(120_000, 3, device=device)
+    input = random_dense(330, 3, device=device)
+    assert_product(p._multiply(b, input, beta=2, path=path), a, b, input=input, beta=2)
+    result = p._multiply(b.t().contiguous(), input[:, 0], linear=True, path=path)
+    assert_product(result.t().contiguous(), a, b, input=input[:, :1])
 
 
-@pytest.mark.cuda
 @pytest.mark.kernels
-def test_the_panel_keeps_inf_and_nan_to_the_rows_that_refer_to_them(dtype):
-    a = random_pruned(128, 1500, 0.1, "cuda", dtype)
-    b = random_dense(1500, 72, device="cuda", dtype=dtype)
-    b[0, 3], b[700, 70] = torch.nan, torch.inf
-    result = with_every_layout(a)._multiply(b, path="panel")
-    refers = a.to_dense() != 0
-    assert torch.equal(result[:, 3].isnan(), refers[:, 0])
-    assert torch.equal(result[:, 70].isinf(), refers[:, 700])
-    finite = b.isfinite().all(0)
-    assert_product(result[:, finite], a, b[:, finite])
+@pytest.mark.parametrize("reduce", REDUCTIONS)
+@pytest.mark.parametrize("width", [1, 33, 256])
+def test_another_pattern_written_over_the_indices(device, width, reduce):
+    """As torch.distributed.checkpoint.load does. The rows were known to be short, and are not."""
+    p = torch_spmm.prepare(random_csr([20] * 5000, 900, device))
+    a = random_csr([3] * 1000 + [30_000, 0, 2500] + [16] * 3996 + [564], 900, device)
+    for key, array in zip(("crow", "col", "values"), arrays(a), strict=True):
+        p.state_dict()[key].copy_(array)
+    b = random_dense(900, width, device=device)
+    assert_product(torch_spmm.mm(p, b, reduce=reduce), a, b, reduce)
 
 
 @pytest.mark.cuda
@@ -127,10 +136,10 @@ def test_every_reduction_where_the_panel_is_chosen(reduce):
     assert_product(result[:, ::100].contiguous(), a, b[:, ::100], reduce)
 
 
-def _prepared_with_tiles(a):
+def _from_ampere(a, *layouts):
     if torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("needs sm_80")
-    return with_every_layout(a)
+    return Held(a, *layouts)
 
 
 @pytest.mark.cuda
@@ -144,7 +153,7 @@ def test_tiles(half, batch, shape, density):
     dense = random_pruned(*shape, density, "cuda", half).to_dense()
     dense[32:64, 64:300] = 0  # whole tiles without an entry
     a = dense.to_sparse_csr()
-    _check_linear(_prepared_with_tiles(a), a, batch, "tiles")
+    _check_linear(_from_ampere(a, "tiles"), a, batch, "tiles")
 
 
 @pytest.mark.cuda
@@ -153,12 +162,26 @@ def test_tiles(half, batch, shape, density):
 @pytest.mark.parametrize("batch", [1, 9, 70])
 @pytest.mark.parametrize(("shape", "density"), [((70, 1320), 0.7), ((64, 64), 1)])
 def test_two_of_four(half, batch, shape, density):
-    kept = torch.rand(shape[0], shape[1] // 4, 4).argsort(2).view(shape) < 2
-    a = (random_pruned(*shape, density).to_dense() * kept).to("cuda", half).to_sparse_csr()
-    p = _prepared_with_tiles(a)
-    p.set_values(a.values().normal_())
-    _check_linear(p, a, batch, "2:4")
-    _check_linear(_prepared_with_tiles(a), a, batch, "2:4")
+    a = two_of_four(*shape, density).to("cuda", half)
+    _check_linear(_from_ampere(a, "two_of_four"), a, batch, "2:4")
+
+
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("batch", [1, 9, 17, 70])
+def test_a_band_of_blocks(half, batch):
+    a = random_tiles((80, 3304), 8, 0.03, "cuda", half).to_sparse_csr()
+    _check_linear(_from_ampere(a, "blocks"), a, batch, "band")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("layout", ["tiles", "two_of_four", "blocks"])
+def test_any_input_reaches_the_kernels_for_few_rows(layout):
+    a = two_of_four(64, 128).to("cuda", torch.float16)
+    p, x = _from_ampere(a, layout), random_dense(5, 128, device="cuda", dtype=a.dtype)
+    for odd in (stored(x, "t"), stored(x, "unaligned")):
+        assert_equal(p._multiply(odd, linear=True), p._multiply(x, linear=True))
 
 
 def _block_sparse(shape, block, dtype):
@@ -169,9 +192,10 @@ def _block_sparse(shape, block, dtype):
 @pytest.mark.kernels
 @pytest.mark.parametrize("batch", [1, 150])
 @pytest.mark.parametrize(("shape", "block"), [((304, 1104), 16), ((320, 192), 64)])
-def test_blocks(precision, batch, shape, block):
+@pytest.mark.parametrize("layouts", [("blocks",), ("csr", "block_plan")])
+def test_blocks(precision, batch, shape, block, layouts):
     bsr = _block_sparse(shape, block, precision)
-    p, dense = _prepared_with_tiles(bsr), bsr.to_dense()
+    p, dense = _from_ampere(bsr, *layouts), bsr.to_dense()
     x, bias = (
         random_dense(*s, device="cuda", dtype=precision) for s in ((batch, shape[1]), shape[:1])
     )
@@ -194,27 +218,17 @@ def test_whole_blocks_need_no_promise_of_finite_input():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("batch", [1, 150])
-def test_the_dense_copy_through_our_own_kernel(batch):
+@pytest.mark.parametrize("layout", ["csr", "blocks", "dense"])
+def test_our_own_dense_kernel(batch, layout):
     a = random_pruned(300, 1000, 0.5, "cuda")
-    _check_linear(with_every_layout(a), a, batch, "split")
+    _check_linear(_from_ampere(a, layout), a, batch, "split")
 
 
 @pytest.mark.cuda
-def test_a_hint_leaves_out_layouts_and_any_width_works():
-    a = random_pruned(4096, 4096, 0.02, "cuda", torch.float16)
-    narrow, wide = (
-        torch_spmm.prepare(a, n=n, assume_finite=True, allow_dense=False) for n in (16, 4096)
-    )
-    assert (list(narrow._layouts), list(wide._layouts)) == (["csr", "tiles"], ["csr", "panel"])
-    for p, batch in ((narrow, 130), (wide, 1)):
-        _check_linear(p, a, batch, None)
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("path", ["csr", "panel", "tiles", "blocks", "dense"])
-def test_new_values_reach_every_layout_and_a_captured_graph(path):
+@pytest.mark.parametrize("path", ["csr", "blocks", "dense"])
+def test_new_values_reach_every_path_and_a_captured_graph(path):
     a = random_pruned(256, 1024, 0.3, "cuda", torch.float16)
-    p, x = with_every_layout(a), random_dense(8, 1024, device="cuda", dtype=a.dtype)
+    p, x = prepared_with_block_plan(a), random_dense(8, 1024, device="cuda", dtype=a.dtype)
     p._multiply(x, linear=True, path=path)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -7,6 +7,7 @@ import pickle
 import pytest
 import safetensors.torch
 import torch
+from layout_support import H100
 from support import assert_equal, poison_free_memory, random_dense, small_a
 from tile_support import assert_matmul, marked, stored
 
@@ -53,6 +54,42 @@ def test_stacked_terms_of_an_odd_width(kind):
     spikes[130:150, 60:100] = 1 / 3
     spikes, weight = spikes.to("cuda", kind), random_dense(141, 37, device="cuda")
     assert_matmul(spike_mm(spikes, weight, kernel="tensor"), spikes.float(), weight)
+
+
+@pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize("order", ["n", "t"])
+@pytest.mark.parametrize(
+    "shape", [(1, 2, 2), (33, 130, 70), (250, 1094, 2050), (500, 4100, 2052)], ids=str
+)
+def test_terms_that_are_made_in_registers(order, shape):
+    """On Hopper, these take each size of block of the fused kernel."""
+    batch, inner, width = shape
+    weight, bias = random_dense(inner, width, device="cuda"), random_dense(width, device="cuda")
+    spikes = _spikes((batch, inner), 0.3, "cuda")
+    spikes[0, 1] = 1 / 3
+    for given in (spikes, spikes.bool()):
+        poison_free_memory("cuda", batch * width)
+        result = torch.ops.spmm._spike_product(given, stored(weight, order), bias, "none", "tensor")
+        assert_matmul(result, given.float(), weight, input=bias)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("width", [2, 3])
+def test_terms_keep_inf_and_nan(width):
+    weight = torch.ones(2, width, device="cuda")
+    weight[0, 0], weight.view(torch.int32)[1, 1] = torch.inf, 0x7F800001
+    result = spike_mm(torch.ones(1, 2, device="cuda"), weight, "tensor")
+    assert result[0, 0] == torch.inf
+    assert result[0, 1].isnan()
+
+
+@pytest.mark.cuda
+def test_weights_that_are_split_in_slabs():
+    spikes, weight = _spikes((9, 4096), 0.2, "cuda"), random_dense(4096, 6001, device="cuda")
+    layer = SpikeLinear(weight.t(), weight[0])
+    layer.path = "tensor"
+    assert_matmul(layer(spikes), spikes, weight, input=weight[0])
 
 
 @pytest.mark.usefixtures("wide_sums")
@@ -133,7 +170,7 @@ def test_saving_moving_and_refreshing(device):
     (linear, layer), x = _pair(device), _spikes((9, 141), 0.1, device)
     layer.path = "tensor"
     state = safetensors.torch.load(safetensors.torch.save(layer.state_dict()))
-    assert sorted(state) == ["bias", "format", "weight"]
+    assert sorted(state) == ["bias", "format", "options", "weight"]
     loaded, assigned = _pair(device)[1], _pair("meta")[1]
     loaded.path = assigned.path = "tensor"
     loaded.load_state_dict(state)
@@ -142,9 +179,9 @@ def test_saving_moving_and_refreshing(device):
     for twin in (loaded, assigned.to(device), *copies, layer.double().cpu().float().to(device)):
         assert twin.weight.t().is_contiguous()
         _check(twin, linear, x)
-    for each in (layer, linear):
-        each.bias.add_(1)
+    layer.weight = linear.weight.clone()
     layer.refresh()
+    assert layer.weight.t().is_contiguous()
     _check(layer, linear, x)
 
 
@@ -218,4 +255,4 @@ def test_bad_input(device):
 def test_the_rule_on_a_pretend_card(batch, inner, width, dtype, generation, kernel):
     spikes = torch.empty(batch, inner, dtype=torch.bool, device="meta")
     weight = torch.empty(inner, width, dtype=dtype, device="meta")
-    assert torch.ops.spmm._spike_explain(spikes, weight, generation)[0] == kernel
+    assert torch.ops.spmm._spike_explain(spikes, weight, H100.gpu, generation)[0] == kernel

@@ -3,15 +3,25 @@
 import copy
 import io
 import pickle
+from functools import partial
 from pathlib import Path
 
 import pytest
 import safetensors.torch
 import torch
+from layout_support import holding
 from support import Y, assert_equal, small_a, small_x
+from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 
 import torch_spmm
-from torch_spmm.nn import GraphAggregate, SparseLinear
+from torch_spmm.nn import (
+    LIF,
+    GraphAggregate,
+    RecurrentLIF,
+    SparseLinear,
+    SpikeLinear,
+    TileSparseLinear,
+)
 
 DATA = Path(__file__).with_name("data")
 
@@ -114,54 +124,101 @@ def test_moving_and_casting(device, dtype):
     _check(model.cpu().half(), "cpu", torch.float16)
 
 
-def test_refresh_after_a_write_into_the_buffers(device):
+def test_refresh_changes_no_result(device):
     model = Model(small_a(device))
-    for matrix in (model.linear.matrix, model.aggregate.matrix, model.prepared):
-        matrix.values.mul_(2)
     for layer in model.children():
         layer.refresh()
-    _check(model, device, scale=2)
+    _check(model, device)
+
+
+def _as_csr(a, bias):
+    with holding("csr"):
+        return SparseLinear(a, bias)
 
 
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        (
-            "matrix.format",
-            torch.tensor(2),
-            "'matrix.format' to be 1, which this release reads, but got 2",
-        ),
+        ("matrix.format", torch.tensor(3), "'matrix.format' to be 1 or 2, which .* but got 3"),
         ("matrix.shape", torch.tensor([3, 5]), r"the layer's, \[3, 4\], but got \[3, 5\]"),
         ("matrix.crow", torch.tensor([0, 4]), "4 row pointers"),
         ("matrix.crow", torch.tensor([0, 3, 2, 4]), "row 1 runs from 3 to 2"),
         ("matrix.col", torch.tensor([0, 3, 1, 4]), "row 2 has column 4"),
         ("matrix.col", torch.tensor([0.0, 3, 1, 2]), "int32 or int64"),
-        ("matrix.values", torch.ones(3), "4 floating-point numbers"),
-        ("matrix.values", None, "'matrix.values' to be a dense tensor with data, but got nothing"),
-        ("bias", torch.ones(4), "3 floating-point numbers"),
-        ("bias", None, "'bias' to be a dense tensor"),
-        ("weight", torch.ones(3, 4), "Load dense weights before converting"),
+        ("matrix.col", None, "'matrix.col' to be a dense tensor with data, but got nothing"),
+        ("matrix.values", torch.ones(4), "its only weight"),
+        ("weight", torch.ones(3), "4 floating-point numbers"),
+        ("weight", None, "to be a dense tensor with data, but got nothing"),
+        ("bias", torch.ones(4), r"'bias' to be floating-point numbers of shape \(3,\)"),
+        ("options", torch.ones(2), "'options' to be the layer's"),
     ],
 )
 def test_a_damaged_checkpoint_leaves_the_layer_as_it_was(device, key, value, message):
-    layer = SparseLinear(small_a(device), torch.zeros(3))
-    state = SparseLinear(small_a(device) * 5, torch.ones(3)).state_dict() | {key: value}
+    layer = _as_csr(small_a(device), torch.zeros(3))
+    state = _as_csr(small_a(device) * 5, torch.ones(3)).state_dict() | {key: value}
     with pytest.raises(RuntimeError, match=message):
         layer.load_state_dict({name: each for name, each in state.items() if each is not None})
     assert_equal(layer(small_x(device).t()).t(), Y)
 
 
-@pytest.mark.parametrize(
-    ("key", "kind"), [("matrix.values", torch.float8_e4m3fn), ("bias", torch.half)]
-)
+@pytest.mark.parametrize(("key", "kind"), [("weight", torch.float8_e4m3fn), ("bias", torch.half)])
 def test_assigning_checks_dtypes_first(key, kind):
     layer, state = (
-        SparseLinear(small_a(), torch.zeros(3)),
-        SparseLinear(small_a(), torch.ones(3)).state_dict(),
+        _as_csr(small_a(), torch.zeros(3)),
+        _as_csr(small_a(), torch.ones(3)).state_dict(),
     )
-    with pytest.raises(RuntimeError, match=f"'{key}' to be .* but got {kind}"):
+    with pytest.raises(RuntimeError, match=f"the checkpoint's .* but got {kind}"):
         layer.load_state_dict(state | {key: state[key].to(kind)}, assign=True)
     assert_equal(layer(small_x().t()).t(), Y)
+
+
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (partial(GraphAggregate, small_a()), {"reduce": "mean"}),
+        (partial(SparseLinear, small_a()), {"activation": "relu"}),
+        (partial(SpikeLinear, torch.eye(2)), {"activation": "gelu"}),
+        (partial(LIF, 0.9), {"reset": "zero"}),
+        (partial(RecurrentLIF, torch.eye(2).to_sparse_csr(), 0.9), {"alpha": 0.5}),
+    ],
+)
+def test_a_checkpoint_with_other_options_is_refused(make, options):
+    state, ((name, value),) = make(**options).state_dict(), options.items()
+    make(**options).load_state_dict(state)
+    with pytest.raises(RuntimeError, match=f"'options' to be .* but got .*'{name}': {value!r}"):
+        make().load_state_dict(state, strict=False)
+    make().load_state_dict({key: each for key, each in state.items() if key != "options"})
+
+
+def test_options_that_mean_the_same():
+    LIF(0.9, alpha=1, reset="subtract").load_state_dict(LIF(0.9).state_dict())
+    state = GraphAggregate(small_a(), reduce="amax").state_dict()
+    assert not GraphAggregate(small_a(), reduce="max").load_state_dict(state).missing_keys
+
+
+@pytest.mark.parametrize("kind", [SparseLinear, SpikeLinear, TileSparseLinear])
+def test_hooks_and_missing_keys_are_as_in_nn_linear(kind):
+    def rename(module, state, prefix, *rest):
+        state.update({key.removeprefix("old."): state.pop(key) for key in [*state]})
+
+    layer = kind(torch.eye(40), torch.ones(40))
+    layer.register_load_state_dict_pre_hook(rename)
+    state = kind(2 * torch.eye(40)).state_dict(prefix="old.") | {"extra": torch.ones(1)}
+    assert tuple(layer.load_state_dict(state, strict=False)) == (["bias"], ["extra"])
+    assert_equal(layer(torch.ones(40)), [3] * 40)
+
+
+@pytest.mark.parametrize("kind", [SparseLinear, SpikeLinear])
+def test_a_dense_layer_never_stays_at_its_random_start(kind):
+    with pytest.raises(RuntimeError, match="size mismatch for weight"):
+        torch.nn.Linear(40, 40).load_state_dict(kind(torch.eye(40)).state_dict(), strict=False)
+
+
+def test_the_helpers_of_distributed_checkpoints(device):
+    model = torch.nn.ModuleList([_other(device), SpikeLinear(torch.eye(2)), LIF(0.5)])
+    source = torch.nn.ModuleList([Model(small_a(device)), SpikeLinear(torch.eye(2)), LIF(0.9)])
+    set_model_state_dict(model, get_model_state_dict(source))
+    _check(model[0], device)
 
 
 def test_loading_after_a_cast_in_inference_mode():
@@ -181,7 +238,7 @@ def test_a_layer_with_state_of_its_own():
 
 def test_a_checkpoint_without_the_layer_reports_missing_keys():
     missing = SparseLinear(small_a()).load_state_dict({}, strict=False).missing_keys
-    assert "matrix.values" in missing
+    assert missing == ["weight"]
 
 
 def test_compile(device):

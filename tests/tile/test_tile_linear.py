@@ -56,7 +56,7 @@ def test_saving_copying_and_moving(device):
         assert twin.path == "basic"
         _check(twin, linear, x)
     stored = safetensors.torch.load(safetensors.torch.save(layer.state_dict()))
-    assert sorted(stored) == ["bias", "format", "weight"]
+    assert sorted(stored) == ["bias", "format", "options", "weight"]
     for state in (stored, linear.state_dict()):
         other = _pair(device)[1]
         other.load_state_dict(state)
@@ -68,7 +68,7 @@ def test_saving_copying_and_moving(device):
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("format", torch.tensor(2)), ("bias", torch.ones(3)), ("weight", None), ("x", torch.ones(1))],
+    [("format", torch.tensor(3)), ("bias", torch.ones(3)), ("weight", None)],
 )
 def test_a_damaged_checkpoint_leaves_the_layer_as_it_was(key, value):
     linear, layer = _pair()

@@ -1,17 +1,24 @@
 """Converts a model's pruned linear layers."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch.nn import Module
 
-from .._inspect import explain
+from .._card import card_of
+from .._csr_arrays import is_sparse
+from .._prepared import plan
+from .._prepared.source import row_ranges
+from .._prepared.storage import Storage
+from .._tensors import DTYPES
 from ..nn import SparseLinear
-from ..nn._layer import current, has_hooks
+from ..nn._layer import checked_bias, current, has_hooks
 from .walker import Decision, Report, Survey, check_model, convert
 
 _BATCHES = (1, 16, 256, 4096)
+_LEAST_GAIN = 1.1  # the cost models are no more precise
 
 
 def _obstacle(linear: Module, survey: Survey) -> str | None:
@@ -25,22 +32,35 @@ def _obstacle(linear: Module, survey: Survey) -> str | None:
         return "it has forward hooks"
     if linear.weight.is_meta or linear.weight.numel() == 0:
         return "it has no weights"
+    if type(linear.weight) not in (torch.nn.Parameter, torch.Tensor):
+        return f"its weight is a {type(linear.weight).__name__}"
+    if linear.weight.dtype not in DTYPES:
+        return f"its weight is of {linear.weight.dtype}"
     return "its bias is tied to another module" if len(survey.owners(linear.bias)) > 1 else None
 
 
-def _gaining_batches(layer: SparseLinear, batches: Sequence[int]) -> list[int]:
-    def gains(batch: int) -> bool:
-        x = layer.matrix.values.new_empty(batch, layer.in_features)
-        return explain(layer, x).kernel not in ("dense", "split")
+def _count_kept(weight: torch.Tensor) -> int:
+    """In slabs, as counting takes eight bytes for each element on a GPU."""
+    ranges = row_ranges((weight.shape[0], weight.shape[1]))
+    return int(sum(weight[first : first + rows].count_nonzero() for first, rows in ranges))
 
-    return [batch for batch in batches if gains(batch)]
+
+def _expected(storage: Storage, batches: Sequence[int]) -> tuple[dict[int, float], float]:
+    """By batch, the speed over that of the dense layer; and the share of its memory."""
+    form, kind = storage.form, (storage.values.dtype, card_of(storage.values))
+    dense = plan.form_of(form.shape, form.options, form.nnz, {"dense": {}})
+    costs = {
+        each: (plan.cost(form, *kind, each), plan.cost(dense, *kind, each)) for each in batches
+    }
+    (_, size), (_, dense_size) = costs[batches[0]]
+    return {each: theirs[0] / ours[0] for each, (ours, theirs) in costs.items()}, size / dense_size
 
 
 class _Rule:
-    """Decides once for all the layers that share a weight, which go on sharing one matrix."""
+    """Decides once for all the layers that share a weight, which go on sharing one."""
 
-    def __init__(self, batches: Sequence[int], allow_dense: bool) -> None:
-        self._batches, self._allow_dense = batches, allow_dense
+    def __init__(self, batch: int | None, allow_dense: bool) -> None:
+        self._batch, self._allow_dense = batch, allow_dense
         self._decided: dict[Module, Decision] = {}
 
     def __call__(self, layer: Module, survey: Survey) -> Decision | None:
@@ -61,19 +81,25 @@ class _Rule:
         """A new layer for each of the tied ones, or none at all; and the reason to report."""
         weight, *others = (current(linear, "weight") for linear in tied)
         assert weight is not None
-        if not all(other is not None and torch.equal(other, weight) for other in others):
+        if not all(
+            other is not None and (other is weight or other.equal(weight)) for other in others
+        ):
             return [], "it shares its weight with a layer that is pruned differently"
-        density = int(weight.count_nonzero()) / weight.numel()
-        trial = SparseLinear(weight, current(tied[0], "bias")) if density <= 0.5 else None
-        gaining = _gaining_batches(trial, self._batches) if trial else []
-        if trial is None or not gaining:
-            return [], f"with {density:.1%} kept, the dense product is as fast"
-        matrix = (trial if self._allow_dense else SparseLinear(weight, allow_dense=False)).matrix
-        layers = [SparseLinear(matrix, current(linear, "bias")) for linear in tied]
-        return (
-            layers,
-            f"{density:.1%} kept, expected to gain at batch {', '.join(map(str, gaining))}",
-        )
+        kept = weight._nnz() if is_sparse(weight) else _count_kept(weight)
+        density, biases = kept / weight.numel(), [current(linear, "bias") for linear in tied]
+        as_fast = [], f"with {density:.1%} kept, the dense product is as fast"
+        if density > 0.5:
+            return as_fast
+        layer = SparseLinear(weight, allow_dense=self._allow_dense, batch=self._batch)
+        storage = layer.weight._storage  # type: ignore[attr-defined]
+        speeds, share = _expected(storage, _BATCHES if self._batch is None else (self._batch,))
+        if max(speeds.values()) < _LEAST_GAIN:
+            return as_fast
+        layers = [copy.deepcopy(layer, {id(layer.weight): layer.weight}) for _ in tied]
+        for each, bias in zip(layers, biases, strict=True):
+            each.bias = checked_bias("sparsify", bias, weight, len(weight))
+        times = ", ".join(f"{speed:.1f}x at batch {each}" for each, speed in speeds.items())
+        return layers, f"{density:.1%} kept in {share:.2f} of the memory; expected speed {times}"
 
 
 def sparsify(
@@ -88,10 +114,10 @@ def sparsify(
     The gain is judged for the layer's present device and dtype, and for ``batch`` rows of input
     (tokens, in a transformer), or else for any of 1, 16, 256 and 4096. ``report`` gets a line for
     each layer that holds real work, with the reason, and one with the share left. Tied layers
-    share one matrix; a layer that is tied to anything else stays as it is.
+    share one weight; a layer that is tied to anything else stays as it is.
     Returns the model.
     """
     if batch is not None and batch < 1:
         raise ValueError(f"torch_spmm.sparsify: expected a positive batch, but got {batch}")
     check_model("torch_spmm.sparsify", model)
-    return convert(model, [_Rule(_BATCHES if batch is None else (batch,), allow_dense)], report)
+    return convert(model, [_Rule(batch, allow_dense)], report)

@@ -40,6 +40,12 @@ def _prepared_product(
     return b.new_empty(shape)
 
 
+def _prepared_rows(
+    tensors: Sequence[Tensor], plan: object, rows: int, columns: int, first: int, count: int
+) -> Tensor:
+    return next(each for each in tensors if each.is_floating_point()).new_empty(count, columns)
+
+
 def _mapped(info: VmapInfo, dims: Sequence[Any], *arguments: Any) -> tuple[Tensor, int]:  # noqa: ANN401
     *matrix, b, input, beta, alpha, reduce, activation, linear, path = arguments
     if any(dim is not None for dim in (*dims[0], dims[5])):
@@ -54,3 +60,4 @@ def _mapped(info: VmapInfo, dims: Sequence[Any], *arguments: Any) -> tuple[Tenso
 
 torch.library.register_vmap("spmm::_prepared_product", _mapped)
 torch.library.register_fake("spmm::_prepared_product", _prepared_product)
+torch.library.register_fake("spmm::_prepared_rows", _prepared_rows)

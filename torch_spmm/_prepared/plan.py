@@ -1,50 +1,95 @@
-"""Packs a matrix into those layouts that the cost models find worth holding.
+"""Chooses the one layout that stores a matrix, by the cost models in csrc/kernels/prepared."""
 
-csrc/kernels/prepared/choice.h has the policy, and csrc/ops/prepared/plan.h writes the plan.
-"""
-
-from collections.abc import Iterable, Mapping
-from functools import cache
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from .layouts import LAYOUTS, STORAGE
-from .source import Packing, Source
+from .layouts import LAYOUTS
+from .source import Options, Source
 
+# For each layout, in the operator's order, the names of its tensors.
+PARTS: dict[str, list[str]] = dict(torch.ops.spmm._layout_parts())
+# A storage, alone or with a plan beside it. Of two that cost the same, the earlier is taken.
+HOLDINGS = [(name,) if "values" in parts else ("csr", name) for name, parts in PARTS.items()]
 
-@cache
-def parts() -> dict[str, list[str]]:
-    """For each layout, in the operator's order, the names of the tensors that it reads."""
-    return dict(torch.ops.spmm._layout_parts())
+# Half the memory is worth 18% of the time; or 5%, where the batch is known.
+_MEMORY_POWER, _HINTED_MEMORY_POWER = 0.28, 0.07
 
-
-def plan_of(source: Source, names: Iterable[str], packed: Mapping[str, Packing]) -> list[int]:
-    numbers = {
-        f"{name}.{key}": number
-        for name, packing in packed.items()
-        for key, number in packing.numbers.items()
-    }
-    plan: list[int] = torch.ops.spmm._prepared_plan(source.arrays.values, list(names), numbers)
-    return plan
+Numbers = Mapping[str, Mapping[str, int]]  # by layout
 
 
-def pack(source: Source) -> dict[str, Packing]:
-    """The storage, and then the copies in other layouts. Waits for the device.
+class Form(NamedTuple):
+    """All that is known of a stored matrix but its tensors. csrc/ops/prepared/plan.h has `plan`."""
 
-    A layout is first judged at its best. Packing may then show that it does not suit the matrix,
-    or pays less, so that another becomes worth it.
+    shape: tuple[int, int]
+    options: Options
+    layouts: tuple[str, ...]
+    parts: tuple[str, ...]
+    nnz: int
+    plan: tuple[int, ...]
+
+
+def parts_of(layouts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(part for name in layouts for part in PARTS[name])
+
+
+def form_of(shape: tuple[int, int], options: Options, nnz: int, numbers: Numbers) -> Form:
+    named = {f"{name}.{key}": n for name, own in numbers.items() for key, n in own.items()}
+    may_expand, layouts = options.may_pad and options.allow_dense, tuple(numbers)
+    plan = torch.ops.spmm._prepared_plan(may_expand, nnz, layouts, named)
+    return Form(shape, options, layouts, parts_of(layouts), nnz, tuple(plan))
+
+
+def cost(
+    form: Form, dtype: torch.dtype, card: tuple[object, int], width: int | None
+) -> tuple[float, int]:
+    """The expected microseconds, at that width or on the whole; and the bytes."""
+    matrix = form.plan, *form.shape, dtype, form.options.is_weight
+    result: tuple[float, int] = torch.ops.spmm._prepared_cost(*matrix, width, *card)
+    return result
+
+
+def choose(source: Source) -> tuple[str, ...]:
+    """Waits for the device. No storage may be larger than the dense matrix, unless all are; nor,
+    with up to a tenth kept, much larger than the CSR arrays.
     """
-    packed = {STORAGE: LAYOUTS[STORAGE].pack(source)}
-    has_entries = source.nnz > 0 and not source.arrays.values.is_meta
-    candidates = [name for name in parts() if has_entries and LAYOUTS[name].is_allowed(source)]
-    wanted = [STORAGE]
-    while len(candidates) > 1:
-        plan = plan_of(source, candidates, {k: v for k, v in packed.items() if v is not None})
-        sizes = source.rows, source.columns, source.options.width
-        wanted = torch.ops.spmm._worth_holding(plan, *sizes, *source.card)
-        if (name := next((each for each in wanted if each not in packed), None)) is None:
-            break
-        packed[name] = LAYOUTS[name].pack(source)
-        if packed[name] is None:
-            candidates.remove(name)
-    return {name: packing for name in wanted if (packing := packed[name]) is not None}
+    if source.device.type == "meta" or source.rows * source.columns == 0:
+        return ("csr",)
+    surveys = {
+        name: LAYOUTS[name].survey(source) if source.nnz > 0 or name in ("csr", "dense") else None
+        for name in LAYOUTS
+    }
+    costs, width = {}, source.options.width
+    for layouts in HOLDINGS:
+        numbers = {name: found for name in layouts if (found := surveys[name]) is not None}
+        if len(numbers) == len(layouts):
+            form = form_of(source.shape, source.options, source.nnz, numbers)
+            costs[layouts] = cost(form, source.dtype, source.card, width)
+    costs = {name: each for name, each in costs.items() if math.isfinite(each[0])}
+    elements = source.rows * source.columns
+    most = 1.02 * elements * source.dtype.itemsize if source.options.is_weight else math.inf
+    if 10 * source.nnz <= 1.01 * elements:
+        most = min(most, 1.1 * costs["csr",][1])
+    most = max(most, min(size for _, size in costs.values()))
+    power = _MEMORY_POWER if width is None else _HINTED_MEMORY_POWER
+    scores = {name: time * size**power for name, (time, size) in costs.items() if size <= most}
+    return min(scores, key=scores.__getitem__)
+
+
+def describe(
+    layouts: tuple[str, ...],
+    tensors: Mapping[str, Tensor],
+    shape: tuple[int, int],
+    options: Options,
+    nnz: int,
+) -> Form:
+    return form_of(shape, options, nnz, {name: LAYOUTS[name].numbers(tensors) for name in layouts})
+
+
+def pack(source: Source, layouts: tuple[str, ...] | None = None) -> tuple[Form, dict[str, Tensor]]:
+    layouts = layouts or choose(source)
+    tensors = {k: v for name in layouts for k, v in LAYOUTS[name].pack(source).items()}
+    return describe(layouts, tensors, source.shape, source.options, source.nnz), tensors

@@ -1,5 +1,5 @@
 """What files hold now, and the migrations from each released format.
 
-Format 1 is the only released one. `state_dicts`, `pickles` and `operators` describe it, and
-`spiking` and `spiking_pickles` migrate the converted spiking models that it stored.
+`state_dicts`, `matrices`, `pickles` and `operators` describe format 2 and read format 1. `spiking`
+and `spiking_pickles` migrate the converted spiking models that format 1 stored.
 """

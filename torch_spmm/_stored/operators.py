@@ -1,6 +1,6 @@
 """The private operators that exported programs hold calls of.
 
-`_prepared_product`, `_tile_linear`, `_spike_mm`, `_lif` and `_gemm_into` are current, and may only
+`_prepared_product`, `_tile_linear`, `_spike_product`, `_lif` and `_gemm_into` are current, and may only
 gain arguments with defaults. This defines those that earlier releases exported.
 """
 
@@ -17,12 +17,27 @@ def _prepared_mm(
 ) -> Tensor:
     """Format 1 passed ten slots of packed layouts beside the arrays, which alone are used here."""
     _, columns, _, longest_row, *_ = plan
-    present = torch.ops.spmm._prepared_plan(values, ["csr"], {"csr.longest_row": longest_row})
+    present = torch.ops.spmm._prepared_plan(
+        False, len(col), ["csr"], {"csr.longest_row": longest_row}
+    )
     matrix = [crow, col, values], present, len(crow) - 1, columns
     result: Tensor = torch.ops.spmm._prepared_product.default(*matrix, *rest)
     return result
 
 
+def _spike_mm(
+    spikes: Tensor, weight: Tensor, bias: Tensor | None, terms: object, layout: int, *rest: object
+) -> Tensor:
+    """Format 1 passed a copy of the weights as bfloat16 terms."""
+    result: Tensor = torch.ops.spmm._spike_product.default(spikes, weight, bias, *rest)
+    return result
+
+
+_library.define(
+    "_spike_mm(Tensor spikes, Tensor weight, Tensor? bias, Tensor? terms, int layout, "
+    "str activation, str? path) -> Tensor"
+)
+_library.impl("_spike_mm", _spike_mm, "CompositeImplicitAutograd")
 _library.define(
     "_prepared_mm(Tensor crow, Tensor col, Tensor values, Tensor[] packed, int[] plan, Tensor b, "
     "Tensor? input, float beta, float alpha, str reduce, str activation, bool linear, str? path) "

@@ -1,19 +1,19 @@
-"""What the pickles of our layers hold: plain weights and options, and nothing that is packed.
+"""What the pickles of our layers hold.
 
 Each is a dictionary with `format`, `training`, and the user's own attributes under `additions`.
-SparseLinear and GraphAggregate are pickled as ordinary modules around their matrix.
+SparseLinear and GraphAggregate are pickled as ordinary modules; matrices.py has their storage.
 """
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, Parameter
 
-from .._csr_arrays import CsrArrays
-from . import state_dicts, user_attributes
+from .._csr_arrays import canonical
+from .._prepared.storage import Storage
+from .._prepared.weight import PackedWeight
+from . import matrices, state_dicts, user_attributes
 
-_MATRIX_OPTIONS = ("may_pad", "allow_dense", "width")
 _DENSE_ARGUMENTS = ("weight", "bias", "activation")
 
 
@@ -29,27 +29,40 @@ def finish(layer: Module, state: Mapping[str, Any]) -> None:
     user_attributes.restore(layer, state["additions"])
 
 
-def of_matrix(
-    matrix: Module,
-    tensors: Mapping[str, Tensor],
-    options: Mapping[str, object],
-    own: Collection[str],
-) -> dict[str, object]:
-    """`tensors` are those of its state dict, so its `format` is a tensor too."""
-    return {**_common(matrix, own), **tensors, **{name: options[name] for name in _MATRIX_OPTIONS}}
+def of_matrix(matrix: Module, storage: Storage) -> dict[str, object]:
+    return _common(matrix, ["shape", "_storage", *storage.form.parts]) | {"storage": storage}
 
 
-def read_matrix(state: Mapping[str, Any]) -> tuple[CsrArrays, int, dict[str, Any]]:
-    """The checked arrays, the number of columns, and the options."""
-    rows, columns = state_dicts.fetch(state, "shape").tolist()
-    arrays = CsrArrays(*(state[name] for name in CsrArrays._fields))
-    if not arrays.values.is_meta:
-        state_dicts.checked_arrays(state, "", (rows, columns))
-    return arrays, columns, {name: state[name] for name in _MATRIX_OPTIONS}
+def read_matrix(state: Mapping[str, Any]) -> Storage:
+    """Format 1 had the tensors of its state dict, and the options."""
+    if "storage" not in state:
+        options = {name: state[name] for name in ("may_pad", "allow_dense", "width")}
+        return matrices.unpickled(state, options)
+    state_dicts.require_format("format", state["format"])
+    storage: Storage = state["storage"]
+    return storage
 
 
-def of_dense_layer(layer: Module, derived: Collection[str]) -> dict[str, object]:
-    own = ["in_features", "out_features", "_path", "_origin", *_DENSE_ARGUMENTS, *derived]
+def upgrade_sparse_linear(state: dict[str, Any]) -> dict[str, Any]:
+    """In format 1 it had a prepared `matrix`, and its bias was a buffer."""
+    if (matrix := state["_modules"].pop("matrix", None)) is None:
+        return state
+    storage, options = matrix._storage, matrix._storage.form.options
+    # A layer's own matrix had these options and sorted columns; one that a user prepared stays CSR.
+    is_own = options.may_pad and options.width is None and not options.is_weight
+    arrays = matrix._arrays() if is_own and not storage.values.is_meta else None
+    if arrays is not None and canonical(arrays, matrix.shape[1]) is arrays:
+        storage.refill(storage.source(storage.values, options._replace(is_weight=True)))
+    bias = state["_buffers"].pop("bias")
+    own = {
+        "weight": PackedWeight.shared(storage),
+        "bias": None if bias is None else Parameter(bias, requires_grad=False),
+    }
+    return state | {"_parameters": own | state["_parameters"]}
+
+
+def of_dense_layer(layer: Module) -> dict[str, object]:
+    own = ["in_features", "out_features", "_path", "_origin", *_DENSE_ARGUMENTS]
     fields = {name: getattr(layer, name) for name in (*_DENSE_ARGUMENTS, "path")}
     return _common(layer, own) | fields
 

@@ -1,29 +1,26 @@
-"""What a layer's state dict holds, and the checks that come before any of it is loaded.
+"""What every layer's state dict holds, and the checks that come before any of it is loaded.
 
-A sparse matrix has the tensors of MATRIX_KEYS. Any other layer has `format` beside its own tensors.
+Beside its own tensors, a layer has `format`; and since format 2 `options`, the JSON of those that
+change its results. matrices.py has the tensors of a sparse matrix.
 """
 
-from collections.abc import Iterable, Mapping
+import json
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._csr_arrays import CsrArrays
-from .._tensors import DTYPES, describe
+from .._tensors import DTYPES, describe, setting_up
 
-FORMAT = 1  # of state dicts and pickles alike
-MATRIX_HEADER = ("format", "shape")
-MATRIX_KEYS = (*MATRIX_HEADER, *CsrArrays._fields)
+FORMAT = 2  # of state dicts and pickles alike
+State = dict[str, Any]
 
 
-def numbers(value: int | tuple[int, int], like: Tensor) -> Tensor:
+def numbers(value: int | tuple[int, ...], like: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
     """Numbers are stored as tensors, on the weights' device unless that is the meta device."""
-    return torch.tensor(value, device="cpu" if like.is_meta else like.device)
-
-
-def of_matrix(arrays: CsrArrays, shape: tuple[int, int]) -> dict[str, Tensor]:
-    header = numbers(FORMAT, arrays.values), numbers(shape, arrays.values)
-    return dict(zip(MATRIX_KEYS, (*header, *arrays), strict=True))
+    return torch.tensor(value, dtype=dtype, device="cpu" if like.is_meta else like.device)
 
 
 def fetch(state: Mapping[str, object], key: str) -> Tensor:
@@ -45,57 +42,98 @@ def require(condition: bool, key: str, expected: str, found: object) -> None:
 
 
 def require_format(key: str, number: object) -> None:
-    require(number == FORMAT, key, f"{FORMAT}, which this release reads", number)
+    require(number in (1, FORMAT), key, f"1 or {FORMAT}, which this release reads", number)
 
 
 def checked_tensors(
     state: Mapping[str, object],
     prefix: str,
-    own: Mapping[str, Tensor],
-    *,
-    alike: bool,
-    others: Iterable[str],
+    own: Mapping[str, Tensor | None],
+    like: Tensor | None = None,
 ) -> dict[str, Tensor]:
-    """What is stored for each of a layer's `own` tensors, or nothing if the layer is not there.
-
-    `alike` wants them all of one dtype and on one device. The format number may be absent.
-    `others` are the names of whatever else the layer may store.
-    """
-    names = {key.removeprefix(prefix).split(".")[0] for key in state if key.startswith(prefix)}
-    if not names:
-        return {}
-    if extra := sorted(names - {*own, *others, "format"}):
-        raise RuntimeError(
-            f"torch_spmm: expected only {sorted(own)} under the checkpoint's '{prefix}', "
-            f"but got {extra}"
-        )
-    if "format" in names:
-        require_format(prefix + "format", fetch(state, prefix + "format").tolist())
-    stored = {name: fetch(state, prefix + name) for name in own}
-    kinds = [f"{each.dtype} on {each.device}" for each in stored.values()]
-    for (name, tensor), kind in zip(stored.items(), kinds, strict=True):
-        is_right = tensor.shape == own[name].shape and tensor.dtype in DTYPES
-        expected = f"floating-point numbers of shape {tuple(own[name].shape)}"
-        require(is_right, prefix + name, expected, describe(tensor))
-        require(not alike or kind == kinds[0], prefix + name, kinds[0], kind)
+    """What is stored of a layer's `own` tensors. With `like`, each needs its dtype and device."""
+    stored = {}
+    for name, tensor in own.items():
+        if tensor is None or (key := prefix + name) not in state:
+            continue
+        found = stored[name] = fetch(state, key)
+        expected = f"floating-point numbers of shape {tuple(tensor.shape)}"
+        is_right = found.shape == tensor.shape and found.dtype in DTYPES
+        require(is_right, key, expected, describe(found))
+        if like is not None:
+            wanted, kind = (f"{each.dtype} on {each.device}" for each in (like, found))
+            require(kind == wanted, key, wanted, kind)
     return stored
 
 
-def checked_arrays(state: Mapping[str, object], prefix: str, shape: tuple[int, int]) -> CsrArrays:
-    """The arrays stored under `prefix`, if they are a valid matrix of that shape."""
-    require_format(prefix + "format", fetch(state, prefix + "format").tolist())
-    stored_shape, crow, col, values = (fetch(state, prefix + key) for key in MATRIX_KEYS[1:])
-    sizes = stored_shape.tolist()
-    require(sizes == list(shape), prefix + "shape", f"the layer's, {list(shape)}", sizes)
-    require(
-        crow.shape == (shape[0] + 1,),
-        prefix + "crow",
-        f"{shape[0] + 1} row pointers",
-        describe(crow),
-    )
-    require(col.dim() == 1, prefix + "col", "a list of columns", describe(col))
-    is_right = values.shape == col.shape and values.dtype in DTYPES
-    require(is_right, prefix + "values", f"{len(col)} floating-point numbers", describe(values))
-    crow, col = crow.to(values.device), col.to(values.device)
-    torch.ops.spmm._csr_validate(crow, col, shape[1], f"torch_spmm: the checkpoint's '{prefix}*'")
-    return CsrArrays(crow, col, values)
+class Saved(torch.nn.Module):
+    """A module that checks its part of a checkpoint before it takes any of it.
+
+    `format` and `options` are attributes, as `torch.distributed.checkpoint` and `functional_call`
+    expect of every key. Setting one only checks it.
+    """
+
+    def _like(self) -> Tensor:
+        return next(iter([*self.parameters(), *self.buffers()]))
+
+    def _result_options(self) -> dict[str, object]:
+        return {}
+
+    @property
+    def format(self) -> Tensor:
+        return numbers(FORMAT, self._like())
+
+    @format.setter
+    def format(self, stored: Tensor) -> None:
+        require_format("format", stored.tolist())
+
+    @property
+    def options(self) -> Tensor:
+        text = json.dumps(self._result_options(), default=float)
+        return numbers(tuple(text.encode()), self._like(), torch.uint8)
+
+    @options.setter
+    def options(self, stored: Tensor) -> None:
+        self._check_options("options", stored)
+
+    def _check_options(self, key: str, stored: Tensor) -> None:
+        own = json.loads(bytes(self.options.tolist()))
+        try:
+            found = json.loads(bytes(stored.tolist()))
+        except (TypeError, ValueError):
+            found = describe(stored)
+        remedy = "Make the layer with those, or delete that key to keep its own"
+        require(found == own, key, f"the layer's, {own}", f"{found}. {remedy}")
+
+    def _load_own(self, state: State, prefix: str, assigns: bool, missing: list[str]) -> State:
+        """Checks its part, loads what `Module` cannot, and gives the state for that to go on."""
+        raise NotImplementedError
+
+    def _load_from_state_dict(
+        self,
+        state_dict: State,
+        prefix: str,
+        local_metadata: State,
+        strict: bool,
+        missing_keys: list[str],
+        *rest: Any,  # noqa: ANN401
+    ) -> None:
+        """The user's hooks come first, as they may rename keys."""
+        arguments = prefix, local_metadata, strict, missing_keys, *rest
+        hooks = self._load_state_dict_pre_hooks
+        for hook in hooks.values():
+            hook(state_dict, *arguments)
+        if (key := prefix + "format") in state_dict:
+            require_format(key, fetch(state_dict, key).tolist())
+        if (key := prefix + "options") in state_dict:
+            self._check_options(key, fetch(state_dict, key))
+        assigns = bool(local_metadata.get("assign_to_params_buffers"))
+        self._load_state_dict_pre_hooks = OrderedDict()
+        try:
+            with setting_up():
+                state = self._load_own(state_dict, prefix, assigns, missing_keys)
+                header = prefix + "format", prefix + "options"
+                left = {key: value for key, value in state.items() if key not in header}
+                super()._load_from_state_dict(left, *arguments)
+        finally:
+            self._load_state_dict_pre_hooks = hooks

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from .._csr_arrays import check_tensor
 from .._origin import origin_of
-from .._stored import pickles
+from .._stored import pickles, state_dicts
+from .._stored.state_dicts import State
 from .._tensors import DTYPES, describe, setting_up
 from ._dense_state import DenseStateLayer
-from ._layer import checked_activation, checked_bias, parameters_of
+from ._layer import checked_activation, checked_bias, frozen, parameters_of
 from ._paths import HasPaths
 
 _Layer = TypeVar("_Layer", bound="DenseWeightLayer")
@@ -34,9 +35,8 @@ class DenseWeightLayer(DenseStateLayer, HasPaths):
         self.activation = checked_activation(name, activation)
         self._path, self._origin = self.paths[0], origin_of(weight, bias)
         with setting_up():
-            self.register_buffer("weight", self._arranged("weight", weight.detach()))
-        self.register_buffer("bias", checked_bias(name, bias, weight, self.out_features))
-        self.refresh()
+            self.weight = frozen(self._arranged("weight", weight.detach()))
+        self.register_parameter("bias", frozen(checked_bias(name, bias, weight, self.out_features)))
 
     @classmethod
     def from_dense(
@@ -52,8 +52,20 @@ class DenseWeightLayer(DenseStateLayer, HasPaths):
             f"bias={self.bias is not None}, activation={self.activation}, path={self.path}"
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:  # noqa: ANN401
+        is_parameter = name in self._weights and name in self._parameters
+        super().__setattr__(name, frozen(value) if is_parameter else value)
+
+    def _result_options(self) -> dict[str, object]:
+        return {"activation": self.activation}
+
+    def _checked_state(self, state: State, prefix: str, assigns: bool) -> dict[str, Tensor]:
+        stored = super()._checked_state(state, prefix, assigns)
+        like = stored.get("weight") if assigns else None
+        return state_dicts.checked_tensors(state, prefix, self._own(), like)
+
     def __getstate__(self) -> dict[str, object]:
-        return pickles.of_dense_layer(self, self._derived)
+        return pickles.of_dense_layer(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         arguments, path = pickles.read_dense_layer(state)

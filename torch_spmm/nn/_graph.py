@@ -1,5 +1,6 @@
 """Aggregation over a fixed graph."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,11 +8,15 @@ from torch import Tensor
 
 from .._construct import from_edge_index, from_scipy
 from .._csr_arrays import checked_csr, compress, entry_rows
-from .._origin import origin_of
+from .._origin import Origin, origin_of, tied
 from .._prepared import Options, PreparedMatrix
-from ._layer import MatrixLayer
+from .._stored import matrices, state_dicts
+from .._stored.state_dicts import Saved, State
+from .._tensors import setting_up
+from ._layer import checked_activation, checked_bias
 
 _REDUCTIONS = ("sum", "add", "mean", "max", "min", "amax", "amin")
+_ALIASES = {"add": "sum", "amax": "max", "amin": "min"}
 
 
 def _with_loops(
@@ -46,7 +51,7 @@ def _scaled_by_degree(row: Tensor, col: Tensor, weights: Tensor, nodes: int) -> 
     return scale[row] * weights * scale[col]
 
 
-class GraphAggregate(MatrixLayer):
+class GraphAggregate(Saved):
     """``activation(reduce(adjacency, x) + bias)`` for ``x`` of shape ``[..., sources, features]``.
 
     Row i of ``adjacency``, in any layout, holds the weights of the edges into node i. ``reduce``
@@ -56,6 +61,9 @@ class GraphAggregate(MatrixLayer):
     """
 
     __module__ = "torch_spmm.nn"  # pickles name the public path
+
+    bias: Tensor | None
+    _origin: Origin | None = None  # of the bias
 
     def __init__(
         self,
@@ -95,9 +103,11 @@ class GraphAggregate(MatrixLayer):
         order = col.argsort(stable=True)
         arrays = compress(row[order], col[order], values[order], rows)
         options = Options(may_pad=False, allow_dense=False)
-        matrix = PreparedMatrix(arrays, columns, options, origin_of(adjacency))
-        super().__init__(matrix, bias, activation)
-        self.reduce = reduce
+        super().__init__()
+        self.matrix = PreparedMatrix(arrays, columns, options, origin_of(adjacency))
+        self.reduce, self.activation = reduce, checked_activation("GraphAggregate", activation)
+        self.register_buffer("bias", checked_bias("GraphAggregate", bias, values, None))
+        self._origin = origin_of(bias)
 
     @classmethod
     def from_edge_index(
@@ -130,8 +140,30 @@ class GraphAggregate(MatrixLayer):
                 f"GraphAggregate: expected x to have the bias's {len(self.bias)} features, "
                 f"but got shape {tuple(x.shape)}"
             )
-        bias = self._tied_bias()
+        bias = None if self.bias is None else tied(self.bias, self._origin)
         return self.matrix._multiply(x, bias, reduce=self.reduce, activation=self.activation)
 
     def extra_repr(self) -> str:
         return f"reduce={self.reduce}, bias={self.bias is not None}, activation={self.activation}"
+
+    def refresh(self) -> None:
+        """As :meth:`PreparedMatrix.refresh`."""
+        self.matrix.refresh()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "GraphAggregate":
+        with setting_up():
+            return super()._apply(fn, recurse)  # type: ignore[no-untyped-call, no-any-return]
+
+    def _result_options(self) -> dict[str, object]:
+        return {"reduce": _ALIASES.get(self.reduce, self.reduce), "activation": self.activation}
+
+    def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
+        destination[prefix + "options"] = self.options
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def _load_own(self, state: State, prefix: str, assigns: bool, missing: list[str]) -> State:
+        like, inner = None, prefix + "matrix."
+        if matrices.is_stored(state, inner):
+            like = matrices.checked(state, inner, self.matrix.shape).values
+        state_dicts.checked_tensors(state, prefix, {"bias": self.bias}, like if assigns else None)
+        return state

@@ -1,6 +1,5 @@
-"""What the layers share: a prepared matrix, a bias and an activation."""
+"""What the layers share: reading an `nn.Linear`, a bias and an activation."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -10,10 +9,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from .._csr_arrays import check_tensor
-from .._origin import Origin, origin_of, tied
-from .._prepared import PreparedMatrix
-from .._stored import state_dicts
-from .._tensors import describe, setting_up
+from .._tensors import setting_up
 
 _ACTIVATIONS = (None, "relu", "gelu")
 
@@ -79,66 +75,8 @@ def checked_bias(name: str, bias: Tensor | None, like: Tensor, size: int | None)
         return bias.detach().to(like.device, like.dtype, copy=True)
 
 
-class MatrixLayer(torch.nn.Module):
-    bias: Tensor | None
-    _origin: Origin | None = None  # of the bias
-
-    def __init__(
-        self,
-        matrix: PreparedMatrix,
-        bias: Tensor | None,
-        activation: str | None,
-        bias_size: int | None = None,
-    ) -> None:
-        super().__init__()
-        name = type(self).__name__
-        self.matrix = matrix
-        self.activation = checked_activation(name, activation)
-        self.register_buffer("bias", checked_bias(name, bias, matrix.values, bias_size))
-        self._origin = origin_of(bias)
-
-    def _tied_bias(self) -> Tensor | None:
-        bias = self.bias
-        return bias if self._origin is None or bias is None else tied(bias, self._origin)
-
-    def refresh(self) -> None:
-        """Packs the matrix again. A write straight into its buffers needs this."""
-        self.matrix.refresh()
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "MatrixLayer":
-        with setting_up():
-            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        return self
-
-    def _check_state(self, state: Mapping[str, object], prefix: str, assigns: bool) -> None:
-        known = {*self._parameters, *self._buffers, *self._modules}
-        known -= {"bias"} if self.bias is None else set()
-        names = {key.removeprefix(prefix).split(".")[0] for key in state if key.startswith(prefix)}
-        if extra := sorted(names - known - {"_extra_state"}):
-            raise RuntimeError(
-                f"torch_spmm: expected only {sorted(known)} under the checkpoint's '{prefix}', "
-                f"but got {extra}. Load dense weights before converting a model."
-            )
-        if not names & {"matrix", "bias"}:
-            return
-        values = state_dicts.checked_arrays(state, prefix + "matrix.", self.matrix.shape).values
-        if self.bias is None:
-            return
-        key = prefix + "bias"
-        bias = state_dicts.fetch(state, key)
-        is_right = bias.shape == self.bias.shape and bias.is_floating_point()
-        expected = f"{len(self.bias)} floating-point numbers"
-        state_dicts.require(is_right, key, expected, describe(bias))
-        wanted, found = (f"{each.dtype} on {each.device}" for each in (values, bias))
-        state_dicts.require(not assigns or found == wanted, key, wanted, found)
-
-    def _load_from_state_dict(
-        self,
-        state_dict: Mapping[str, object],
-        prefix: str,
-        local_metadata: Mapping[str, object],
-        *rest: Any,  # noqa: ANN401
-    ) -> None:
-        """Checks all of the layer's part first, so that a damaged one changes nothing."""
-        self._check_state(state_dict, prefix, bool(local_metadata.get("assign_to_params_buffers")))
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+def frozen(value: Any) -> Any:  # noqa: ANN401
+    """A plain tensor as a parameter on the same memory, which needs no gradient."""
+    if not isinstance(value, Tensor) or isinstance(value, torch.nn.Parameter):
+        return value
+    return torch.nn.Parameter(value, requires_grad=False)

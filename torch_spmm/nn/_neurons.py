@@ -9,12 +9,14 @@ from torch import Tensor
 from .._csr_arrays import CsrArrays, check_tensor, checked_csr, is_sparse
 from .._origin import origin_of, tied
 from .._prepared import Options, PreparedMatrix
-from .._stored import pickles, state_dicts
+from .._stored import matrices, pickles
+from .._stored.state_dicts import State
 from .._tensors import describe, setting_up
 from ._dense_state import DenseStateLayer
 
 _OPTIONS = ("alpha", "offset", "v_reset", "reset", "timing", "inclusive", "counts")
-_EVENTS = Options(False, False, width=1)  # the kernel reads only the CSR arrays
+_DEFAULTS = {each.name: each.default_value for each in torch.ops.spmm.lif.default._schema.arguments}
+_EVENTS = Options(False, False, width=1)  # the kernel needs no plan
 
 
 def _check_values(caller: str, name: str, tensor: Tensor) -> None:
@@ -62,13 +64,14 @@ class _Neurons(DenseStateLayer):
 
         return super()._apply(moved, recurse)
 
-    def _checked_state(
-        self, state: Mapping[str, object], prefix: str, assigns: bool
-    ) -> dict[str, Tensor]:
-        stored = super()._checked_state(state, prefix, assigns=False)  # dtypes may differ
+    def _checked_state(self, state: State, prefix: str, assigns: bool) -> dict[str, Tensor]:
+        stored = super()._checked_state(state, prefix, assigns)
         for name in stored.keys() & set(_Neurons._weights):
             _check_values(f"torch_spmm: the checkpoint's '{prefix}{name}'", name, stored[name])
         return stored
+
+    def _result_options(self) -> dict[str, object]:
+        return {name: self._rule.get(name, _DEFAULTS[name]) for name in _OPTIONS}
 
     def extra_repr(self) -> str:
         return ", ".join(f"{key}={value!r}" for key, value in self._rule.items())
@@ -172,12 +175,10 @@ class RecurrentLIF(_Neurons):
         )
         return result
 
-    def _checked_state(
-        self, state: Mapping[str, object], prefix: str, assigns: bool
-    ) -> dict[str, Tensor]:
+    def _checked_state(self, state: State, prefix: str, assigns: bool) -> dict[str, Tensor]:
         stored = super()._checked_state(state, prefix, assigns)
-        if stored and self.matrix is not None:
-            state_dicts.checked_arrays(state, prefix + "matrix.", self.matrix.shape)
+        if self.matrix is not None and matrices.is_stored(state, prefix + "matrix."):
+            matrices.checked(state, prefix + "matrix.", self.matrix.shape)
         return stored
 
     def _arguments(self) -> dict[str, object]:

@@ -4,44 +4,27 @@ import torch
 from torch import Tensor
 
 from .._origin import tied
-from .._tensors import setting_up
+from .._stored.state_dicts import State
 from ._dense_weight import DenseWeightLayer
-
-_TERMS_VERSION = 1  # see csrc/ops/spike/call.h
 
 
 class SpikeLinear(DenseWeightLayer):
     """``activation(x @ weight.T + bias)`` for spikes ``x``: bool, uint8, float, or a CSR tensor.
 
     ``weight`` is ``[out_features, in_features]``, and is copied so that each input's weights are
-    adjacent. On a GPU, float32 weights are also kept as three bfloat16 terms, which takes one and a
-    half times their memory. Any values are right on any path; few binary ones are fastest.
+    adjacent. Any values are right on any path; few binary ones are fastest.
     """
 
     __module__ = "torch_spmm.nn"  # pickles name the public path
 
     paths = ("auto", "events", "tensor", "tile", "dense")
-    _derived = ("_terms",)
-    _terms: Tensor | None
-
-    def refresh(self) -> None:
-        """Splits the weights again. A write straight into them or the bias needs this."""
-        with setting_up():
-            splits = self.weight.is_cuda and self.weight.dtype == torch.float32
-            terms = torch.ops.spmm._spike_terms(self.weight.t(), self.bias) if splits else None
-            before = self._buffers.get("_terms")
-            if before is not None and terms is not None and before.device == terms.device:
-                terms = before.copy_(terms)  # so that captured graphs see it
-        self.register_buffer("_terms", terms, persistent=False)
 
     def forward(self, input: Tensor) -> Tensor:
         weight = tied(self.weight.t(), self._origin)
         if input.layout != torch.strided:
             return self._of_events(input, weight)
         options = self.activation or "none", None if self._path == "auto" else self._path
-        result: Tensor = torch.ops.spmm._spike_mm.default(
-            input, weight, self.bias, self._terms, _TERMS_VERSION, *options
-        )
+        result: Tensor = torch.ops.spmm._spike_product.default(input, weight, self.bias, *options)
         return result
 
     def _of_events(self, input: Tensor, weight: Tensor) -> Tensor:
@@ -52,3 +35,15 @@ class SpikeLinear(DenseWeightLayer):
 
     def _arranged(self, name: str, tensor: Tensor) -> Tensor:
         return super()._arranged(name, tensor.t()).t()
+
+    def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
+        """The weight goes as it lies, `[1, in, out]`, so that a write into it is seen."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if (key := prefix + "weight") in destination and not destination[key].is_contiguous():
+            destination[key] = destination[key].t().unsqueeze(0)
+
+    def _load_own(self, state: State, prefix: str, assigns: bool, missing: list[str]) -> State:
+        weight = state.get(key := prefix + "weight")
+        if isinstance(weight, Tensor) and weight.dim() == 3 and len(weight) == 1:
+            state = state | {key: weight[0].t()}
+        return super()._load_own(state, prefix, assigns, missing)

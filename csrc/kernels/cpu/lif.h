@@ -12,6 +12,7 @@ struct Steps {
 // Takes some of the sequence's steps; the earlier ones must have been taken. `feedback` (in the
 // accumulator's type) is added to the input, and `last_spikes` is written; each has an element for
 // each neuron, or is null.
-void run_lif(const neuron::Sequence& sequence, Steps steps, const void* feedback, bool* last_spikes);
+void run_lif(const neuron::Sequence& sequence, Steps steps, const void* feedback,
+             bool* last_spikes);
 
 }  // namespace spmm::cpu

@@ -73,8 +73,7 @@ Pick pick(const Problem& p, const Gpu& gpu) {
   if (p.width == 1 && (p.nnz + p.rows) * p.batch >= 1'300'000 && has_32_bit_row_stride(p)) {
     return {Kernel::kStream, "b is a vector, so reading a is most of the work"};
   }
-  // A prepared matrix has a packed layout already, if its rows suit one.
-  if (p.longest_row < 0 && panel_pays(p, gpu)) {
+  if (takes_panel(p, gpu)) {
     return {Kernel::kPanel,
             "b is wide, and each of its rows is reused often enough to keep on chip"};
   }

@@ -77,7 +77,7 @@ struct Choice {
   int64_t chunk = 0;         // entries per block where blocks share rows, else 0
   int64_t overlap = 0;       // staged: entries that a chunk shares with the next, to need no join
   int passes = 1;            // staged: column panels that a block takes in turn
-  bool prepacked = false;    // kPanel on a layout that is there already, with no fallback
+
   PanelShape panel;  // with kPanel, the fields above describe its fallback, the staged kernel
 
   std::string_view name() const { return kKernelNames.at(static_cast<size_t>(kernel)); }

@@ -15,7 +15,7 @@ using Fallback = const unsigned*;
 
 // `a` as the panel kernel reads it; see panel_layout.cuh.
 struct PanelLayout {
-  unsigned* overflowed = nullptr;  // one Fallback word, which the kernel writes; none if prepacked
+  unsigned* overflowed = nullptr;  // one Fallback word, which the kernel writes
   int* table = nullptr;            // [slices][table_words]
   void* steps = nullptr;           // [slices][stored_steps][panel_step_bytes]
 };

@@ -74,12 +74,13 @@ class Matrix {
     return {static_cast<int64_t>(column < last ? column : last), negated ? -weight : weight};
   }
 
+  template <typename Op = Sum>
   __device__ Entry entry_at(int64_t position) {
     Entry found;
     with_cursor(position, [&]<typename Index>(Cursor<T, Index> cursor) {
       Fetched<T, Index> fetched[1];
       cursor.fetch(fetched, 1, 1);
-      found = entry<Sum>(fetched[0]);
+      found = entry<Op>(fetched[0]);
     });
     return found;
   }

@@ -192,7 +192,7 @@ __global__ void __launch_bounds__(max_panel_threads(sizeof(T)), 1)
                  const __grid_constant__ CUtensorMap map) {
   extern __shared__ __align__(kPanelBytes) char buffers[];
   await_previous_kernel();
-  if (layout.overflowed != nullptr && overflowed<T>(p, shape, layout)) return;
+  if (overflowed<T>(p, shape, layout)) return;
   admit_next_kernel();  // a fallback with work to do runs best if it is placed on an empty chip
   const PanelSource source{p, shape, plan, map, buffers};
   if constexpr (!kDrifts) multiply_regions<T, Op, LockstepRing<T>>(source, layout);

@@ -26,8 +26,8 @@ struct Problem {
 
   Activation activation = Activation::kNone;  // applied last; CUDA only
 
-  // The entries of the longest row, where `a` was prepared, and else -1. If untrue it gives wrong
-  // results, but no access out of bounds.
+  // The entries of the longest row, where `a` was prepared, and else -1. If untrue it costs only
+  // time.
   int64_t longest_row = -1;
 
   void* out = nullptr;  // rows x width

@@ -6,7 +6,7 @@
 namespace spmm::csr {
 
 void run(Problem p, const Choice& choice, const Gpu& gpu, const Scratch& scratch, void* memory,
-         cudaStream_t stream, const PanelLayout* packed) {
+         cudaStream_t stream) {
   char* base = static_cast<char*>(memory);
   if (choice.repack) {
     p.b = repack(p.b, p.dtype, p.b.batch_stride == 0 ? 1 : p.batch, p.inner, p.width,
@@ -16,7 +16,6 @@ void run(Problem p, const Choice& choice, const Gpu& gpu, const Scratch& scratch
 
   p.stores_plainly = p.is_plain_sum() && !p.interleaved &&
                      p.has_aligned_output(choice.vector, element_bytes(p.dtype));
-  if (choice.prepacked) return launch_panel(p, choice.panel, *packed, gpu, stream);
 
   for (int64_t item = 0; item < p.batch; item += scratch.slab_items) {
     const Problem items = p.slab(item, scratch.slab_items, 0, p.width);

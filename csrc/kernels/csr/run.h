@@ -9,8 +9,7 @@ namespace spmm::csr {
 
 // Enqueues one of our own kernels, and waits for nothing. `memory` holds scratch.bytes bytes of any
 // content. The output must not be empty, and b must have a row unless `a` has no entries.
-// `packed` is the layout that choice.prepacked promises.
 void run(Problem problem, const Choice& choice, const Gpu& gpu, const Scratch& scratch,
-         void* memory, cudaStream_t stream, const PanelLayout* packed = nullptr);
+         void* memory, cudaStream_t stream);
 
 }  // namespace spmm::csr

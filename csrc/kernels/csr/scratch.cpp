@@ -42,8 +42,6 @@ Scratch plan_scratch(const Problem& p, const Choice& choice) {
         take(items * p.inner * repacked_pitch(p.width, p.dtype) * element_bytes(p.dtype));
   }
 
-  if (choice.prepacked) return scratch;
-
   scratch.slab_items = std::min(p.batch, kMaxGrid);
   const int64_t panel = int64_t{choice.vector} * choice.across;
   scratch.slab_columns = std::min(round_up(p.width, choice.vector), kMaxGrid * panel);

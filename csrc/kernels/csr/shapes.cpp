@@ -229,6 +229,12 @@ int best_panel_threads(const Problem& p, const Gpu& gpu) {
   return panel_cost(p, gpu, most / 2) < panel_cost(p, gpu, most) ? most / 2 : most;
 }
 
+// How b's rows are divided into phases on this card, if the panel kernel can take that many.
+std::optional<PanelShape> panel_phases_for(const Problem& p, const Gpu& gpu) {
+  const PanelShape shape = panel_ring(p, gpu);
+  return shape.phases <= kMaxPanelPhases ? std::optional(shape) : std::nullopt;
+}
+
 void shape_panel(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
   PanelShape& panel = choice.panel;
   const std::optional<PanelShape> phased = panel_phases_for(p, gpu);
@@ -256,7 +262,8 @@ bool has_32_bit_row_stride(const Problem& p) {
   return p.b.row_stride * element_bytes(p.dtype) < kInt32Limit;
 }
 
-bool panel_pays(const Problem& p, const Gpu& gpu) {
+bool takes_panel(const Problem& p, const Gpu& gpu) {
+  if (real(p.longest_row) > 2 * p.mean_row() + 32) return false;  // it would give way to `staged`
   if (p.width * element_bytes(p.dtype) < kPanelBytes) return false;
   const std::optional<PanelShape> ring = panel_phases_for(p, gpu);
   if (!ring) return false;
@@ -270,12 +277,8 @@ bool panel_pays(const Problem& p, const Gpu& gpu) {
   const double odd = p.width % vector_elements(p.dtype) == 0 ? 1 : 1.2;
   // Both times are in clocks. `staged` has a fixed cost of 20,000.
   const double staged = odd * (20'000 + staged_clocks(p, gpu) * real(p.shares_a() ? p.batch : 1));
-  // Packing has a fixed cost of 10,000, and the multiprocessors share 6 for each entry and 250 for
-  // each row. On an H100, uniform4096x40 at 4096 columns takes 138 us with packing, and 127
-  // without.
-  const double packing = 10'000 + (6 * real(p.nnz) + 250 * real(p.rows)) / gpu.multiprocessors;
   constexpr double kMargin = 1.12;  // allows for rows that are less even than random ones
-  return kMargin * (packing + packed_panel_clocks(p, gpu)) < staged;
+  return kMargin * panel_clocks(p, gpu) < staged;
 }
 
 double staged_clocks(const Problem& p, const Gpu& gpu) {
@@ -288,24 +291,11 @@ double staged_clocks(const Problem& p, const Gpu& gpu) {
   return panels * (per_entry * real(p.nnz) + 12 * real(p.rows)) / gpu.multiprocessors;
 }
 
-double packed_panel_clocks(const Problem& p, const Gpu& gpu) {
-  return panel_cost(p, gpu, best_panel_threads(p, gpu));
-}
-
-std::optional<PanelShape> panel_phases_for(const Problem& p, const Gpu& gpu) {
-  const PanelShape shape = panel_ring(p, gpu);
-  return shape.phases <= kMaxPanelPhases ? std::optional(shape) : std::nullopt;
-}
-
-Choice prepacked_panel(const Problem& p, const Gpu& gpu, const PanelShape& layout) {
-  Choice choice;
-  choice.kernel = Kernel::kPanel;
-  choice.prepacked = true;
-  choice.panel = layout;
-  choice.panel.threads = best_panel_threads(p, gpu);
-  choose_access(p, {}, choice);
-  choice.interleaves = interleaving_pays(p, choice);
-  return choice;
+// Packing has a fixed cost of 10,000, and the multiprocessors share 6 for each entry and 250 for
+// each row. On an H100, it takes 11 us of the 138 for uniform4096x40 at 4096 columns.
+double panel_clocks(const Problem& p, const Gpu& gpu) {
+  const double packing = 10'000 + (6 * real(p.nnz) + 250 * real(p.rows)) / gpu.multiprocessors;
+  return packing + panel_cost(p, gpu, best_panel_threads(p, gpu));
 }
 
 void shape_launch(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {

@@ -17,18 +17,11 @@ bool fits_32_bits(const Problem& problem);
 bool has_32_bit_row_stride(const Problem& problem);
 
 // Whether the panel kernel is expected to beat the staged one.
-bool panel_pays(const Problem& problem, const Gpu& gpu);
+bool takes_panel(const Problem& problem, const Gpu& gpu);
 
-// Expected clocks for one item in the staged kernel, and for all in the panel kernel once packed.
+// Expected clocks for one item in the staged kernel, and for all in the panel kernel with packing.
 double staged_clocks(const Problem& problem, const Gpu& gpu);
-double packed_panel_clocks(const Problem& problem, const Gpu& gpu);
-
-// How b's rows are divided into phases on this card, if the panel kernel can take that many.
-std::optional<PanelShape> panel_phases_for(const Problem& problem, const Gpu& gpu);
-
-// The choice that runs the panel kernel on a layout that is packed already, with the given phases
-// and capacity.
-Choice prepacked_panel(const Problem& problem, const Gpu& gpu, const PanelShape& layout);
+double panel_clocks(const Problem& problem, const Gpu& gpu);
 
 // Fills in all of `choice` but its kernel and reason.
 void shape_launch(const Problem& problem, const Gpu& gpu, const Overrides& overrides,

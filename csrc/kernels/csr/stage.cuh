@@ -33,6 +33,7 @@ struct Stage {
   int last_row;      // the row of the last entry
   int longest;       // the most entries that any row has in the chunk
   bool starts_open;  // the first entry continues a row of the chunk before
+  bool is_cut;       // the last row begins in the chunk, and ends past it
 };
 
 constexpr int kSearchThreads = 2 * kWarp;  // a warp for each end of the chunk
@@ -94,6 +95,7 @@ __device__ void mark_row_ends(const Matrix<T>& a, Span entries, int chunk, int s
     if (part.end >= own_end) {
       stage.last_row = static_cast<int>(row);
       stage.count = static_cast<int>(part.end - entries.begin);
+      stage.is_cut = !ends_here && span.begin == part.begin;
     }
     if (part.begin != entries.begin) return;
     stage.first_row = static_cast<int>(row);
@@ -141,7 +143,7 @@ __device__ void fill_stage(Matrix<T>& a, Span entries, int chunk, int stride, bo
       stage.rows.begin = found.begin;
       stage.count = static_cast<int>(entries.length());
       stage.first_row = stage.last_row = stage.longest = 0;
-      stage.starts_open = false;
+      stage.starts_open = stage.is_cut = false;
     }
     if (threadIdx.x == kWarp) stage.rows.end = found.end;
   } else {

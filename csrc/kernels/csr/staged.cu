@@ -332,6 +332,26 @@ struct Block {
     }
   }
 
+  // With overlapping chunks, no row is cut unless the indices were overwritten since the longest
+  // row was measured. No join kernel follows, so the block walks all of such a row by itself.
+  __device__ void take_cut_row() const {
+    Matrix<T> a(p, blockIdx.z);
+    const Span span = a.span(shared.stage.last_row);
+#pragma unroll 1
+    for (int panel = blockIdx.y; panel < shape.panels; panel += gridDim.y) {
+      const int vector = vector_of(panel, threadIdx.x);
+      if (threadIdx.x >= across() || vector >= shape.vectors) return;
+      Sums sums = Sums::identity();
+#pragma unroll 1
+      for (int64_t at = span.begin; at < span.end; ++at) {
+        const auto [column, weight] = a.template entry_at<Op>(at);
+        const char* row_of_b = column_of_b(vector) + column * shape.b_row_bytes;
+        sums.accumulate(weight, load_global<Pack<T, N>>(row_of_b));
+      }
+      epilogue(vector).store(shared.stage.last_row, sums);
+    }
+  }
+
   __device__ void run() const {
     Matrix<T> a(p, blockIdx.z);
     const Span rows = own_rows();
@@ -349,6 +369,7 @@ struct Block {
     if (threadIdx.x == 0 && blockIdx.y == 0) {
       partials.split_rows[blockIdx.z * partials.chunks + blockIdx.x] = shared.stage.split;
     }
+    if (shape.stride != shape.chunk && shared.stage.is_cut) take_cut_row();
     if (rows_are_even()) {
 #pragma unroll 1
       for (int panel = blockIdx.y; panel < shape.panels; panel += gridDim.y) take_whole_rows(panel);

@@ -26,17 +26,23 @@ struct TileRun {
   }
 };
 
-// For each eight columns and each half of a tile, a lane's eight adjacent elements of b.
+// A lane's eight adjacent elements among 32 along k, of one of eight columns of b; or zeros.
+template <typename T>
+__device__ uint4 load_eight(const csr::Problem& p, int eight, int64_t first_k) {
+  const int column = eight * 8 + lane_index() / 4;
+  const int64_t k = first_k + lane_index() % 4 * 8;
+  if (column >= p.width || static_cast<uint64_t>(k) >= static_cast<uint64_t>(p.inner)) return {};
+  return load_global<uint4>(static_cast<const T*>(p.b.data) + column * p.b.col_stride + k);
+}
+
+// Those for each eight columns and each half of a tile.
 template <typename T, int kEights>
 __device__ void load_columns(const csr::Problem& p, int tile, bool wanted, uint4 (&b)[kEights][2]) {
-  const int lane = lane_index();
 #pragma unroll
   for (int i = 0; i < 2 * kEights; ++i) {
-    const int column = (blockIdx.y * kEights + i / 2) * 8 + lane / 4;
-    const int k = tile * kTileColumns + i % 2 * 32 + lane % 4 * 8;
-    if (!wanted || column >= p.width || k >= p.inner) continue;
+    if (!wanted) continue;
     b[i / 2][i % 2] =
-        load_global<uint4>(static_cast<const T*>(p.b.data) + column * p.b.col_stride + k);
+        load_eight<T>(p, blockIdx.y * kEights + i / 2, tile * kTileColumns + i % 2 * 32);
   }
 }
 
@@ -76,8 +82,12 @@ void launch_bands(const char* name, const csr::Problem& p, const Layout& layout,
   const auto start = [&](auto type, auto eights) {
     const auto kernel = pick(type, eights);
     reserve_shared(kernel, kWarps * kWarpBytes);
-    const dim3 grid(ceil_div(p.rows, kTileRows), ceil_div(p.width, eights.value * 8));
-    launch(name, kernel, {grid, kWarps * kWarp, kWarps * kWarpBytes}, stream, p, layout);
+    constexpr int64_t kMostColumns = kMaxGridYZ * eights.value * 8;
+    for (int64_t first = 0; first < p.width; first += kMostColumns) {
+      const csr::Problem part = p.slab(0, 1, first, kMostColumns);
+      const dim3 grid(ceil_div(p.rows, kTileRows), ceil_div(part.width, eights.value * 8));
+      launch(name, kernel, {grid, kWarps * kWarp, kWarps * kWarpBytes}, stream, part, layout);
+    }
   };
   dispatch_dtype(p.dtype, [&]<typename T>(Type<T> type) {
     if constexpr (sizeof(T) == 2) {

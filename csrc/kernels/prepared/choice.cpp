@@ -3,94 +3,98 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/prepared/costs.h"
+
 namespace spmm::prepared {
 namespace {
 
-// A layout must save this share of some product's time.
-constexpr double kLeastGain = 0.01;
+struct Width {
+  int64_t columns;
+  double weight;
+};
 
-// The steps of the cost models lie at these widths or between them.
-constexpr int64_t kWidths[] = {1,  2,   3,   4,   5,   8,   9,   16,   24,   32,   48,   64,
-                               96, 128, 192, 256, 384, 512, 768, 1024, 2048, 4096, 16384};
+// Sparse weights gain most on a few rows of input, so those widths count most.
+constexpr Width kWidths[] = {{1, 1},  {2, 1},  {4, 1},     {8, 1},
+                             {16, 1}, {32, 1}, {256, 0.5}, {2048, 0.5}};
 
 // Stands for any aligned operand; the cost models never read through a pointer.
 alignas(kVectorBytes) constexpr char kAnyData[1] = {};
 
-struct Trial {
-  csr::Problem problem;
-  Device device;
-};
+// An estimate: the entries are read, once for each window of columns, and the slab is written.
+double expanding_time(const csr::Problem& p, const Device& device) {
+  if (!device.gpu) return dense_elements(p) / 2e3 + real(p.nnz) / 5e2;
+  const double bytes = element_bytes(p.dtype);
+  const double reading = real(p.nnz) * (4 + bytes) * std::sqrt(ceil_div(p.inner, kExpandedColumns));
+  return 3 + (reading + dense_elements(p) * bytes) / kBytesPerMicrosecond;
+}
 
-// The forms that products of one width take: `a @ b`, its maximum, and a linear layer with and
-// without a bias; in float32, with and without TF32.
-void add_trials(csr::Problem p, Device device, int64_t width, std::vector<Trial>& trials) {
-  p.width = width;
-  p.crow.data = kAnyData;
-  p.b = {kAnyData, 0, width, 1};
-  p.out_row_stride = width;
-  csr::Problem maximum = p;
-  maximum.reduce = Reduce::kMax;
-  trials.push_back({maximum, device});
-
-  csr::Problem linear = p;
-  linear.b = {kAnyData, 0, 1, p.inner};
-  if (width > 1) linear.out_row_stride = 1;
-  if (width > 1) linear.out_col_stride = p.rows;
-  csr::Problem biased = linear;
-  biased.input = {kAnyData, 0, 1, 0};
-  for (const bool tf32 : {false, true}) {
-    if (tf32 && !(device.gpu && p.dtype == DType::kFloat32)) break;
-    device.tf32 = tf32;
-    for (const csr::Problem& each : {p, linear, biased}) trials.push_back({each, device});
+template <typename Visit>
+void for_choices(const csr::Problem& p, const Holding& holding, const Device& device,
+                 const Visit& visit) {
+  bool has_path = false;
+  for (const Held& each : holding.held) {
+    const Product product{p, each.packed, device};
+    for (const Path& path : each.layout->paths) {
+      if (!path.can_run(product)) continue;
+      has_path = true;
+      visit(Choice{&each, &path, false, path.expected_time(product)});
+    }
+  }
+  const Held& storage = holding.held.front();
+  if (storage.layout == &kDense || (has_path && !holding.may_expand)) return;
+  if (p.inner == 0 || p.inner > kMostExpandedColumns) return;
+  const Packed slab{.parts = {kAnyData}};
+  const Product dense{p, slab, device};
+  for (const Path& path : kDense.paths) {
+    if (!path.can_run(dense)) continue;
+    visit(Choice{&storage, &path, true, expanding_time(p, device) + path.expected_time(dense)});
   }
 }
 
 }  // namespace
 
-Choice choose(const csr::Problem& problem, std::span<const Held> held, const Device& device) {
-  Choice best{.weighted_time = INFINITY};
-  for (const Held& each : held) {
-    const Product product{problem, each.packed, device};
-    for (const Path& path : each.layout->paths) {
-      if (!path.can_run(product)) continue;
-      const double time = path.expected_time(product) * path.weight;
-      if (best.path == nullptr || time < best.weighted_time) best = {&each, &path, time};
-    }
-  }
+std::vector<Choice> choices(const csr::Problem& problem, const Holding& holding,
+                            const Device& device) {
+  std::vector<Choice> all;
+  for_choices(problem, holding, device, [&](const Choice& each) { all.push_back(each); });
+  return all;
+}
+
+Choice choose(const csr::Problem& problem, const Holding& holding, const Device& device) {
+  Choice best;
+  for_choices(problem, holding, device, [&](const Choice& each) {
+    const bool wins =
+        best.path == nullptr || each.time * each.path->weight < best.time * best.path->weight;
+    if (wins) best = each;
+  });
   return best;
 }
 
-std::vector<const Layout*> worth_holding(const csr::Problem& matrix, std::vector<Held> candidates,
-                                         const Device& device, std::optional<int64_t> width) {
-  std::vector<Trial> trials;
-  if (width) add_trials(matrix, device, *width, trials);
-  for (const int64_t each : width ? std::span<const int64_t>() : kWidths) {
-    add_trials(matrix, device, each, trials);
-  }
-  std::vector<std::vector<double>> times;  // by candidate, then by trial
-  for (Held& candidate : candidates) {
-    candidate.packed.parts.fill(kAnyData);
-    std::vector<double>& own = times.emplace_back();
-    for (const auto& [problem, on] : trials) {
-      own.push_back(choose(problem, {&candidate, 1}, on).weighted_time);
-    }
-  }
+int64_t slab_rows(const csr::Problem& p) {
+  const int64_t band_bytes = std::max<int64_t>(p.inner, 1) * kTileRows * element_bytes(p.dtype);
+  const int64_t most = std::clamp<int64_t>(kSlabBytes / band_bytes, 1, 32'768);  // a grid's limit
+  const int64_t bands = std::max<int64_t>(ceil_div(p.rows, kTileRows), 1);
+  return ceil_div(bands, ceil_div(bands, most)) * kTileRows;
+}
 
-  // Each in turn is dropped if the ones that remain do about as well.
-  std::vector<const Layout*> kept;
-  for (size_t i = 0; i < candidates.size(); ++i) {
-    bool is_needed = i == 0;
-    for (size_t trial = 0; trial < trials.size() && !is_needed; ++trial) {
-      double others = INFINITY;
-      for (size_t j = 0; j < candidates.size(); ++j) {
-        if (j != i) others = std::min(others, times[j][trial]);
-      }
-      is_needed = times[i][trial] < (1 - kLeastGain) * others;
-    }
-    if (is_needed) kept.push_back(candidates[i].layout);
-    if (!is_needed) std::ranges::fill(times[i], INFINITY);
+double typical_time(csr::Problem p, std::vector<Held> held, bool may_expand, const Device& device,
+                    bool linear, std::optional<int64_t> width) {
+  for (Held& each : held) each.packed.parts.fill(kAnyData);
+  const Width given[] = {{width.value_or(0), 1}};
+  double logarithms = 0;
+  double weights = 0;
+  for (const auto [columns, weight] : width ? std::span<const Width>(given) : kWidths) {
+    p.width = columns;
+    p.b = linear ? Dense{kAnyData, 0, 1, p.inner} : Dense{kAnyData, 0, columns, 1};
+    const bool by_columns = linear && columns > 1;
+    p.out_row_stride = by_columns ? 1 : columns;
+    p.out_col_stride = by_columns ? p.rows : 1;
+    const Choice own = choose(p, {held, false}, device);
+    if (own.path == nullptr || own.expands) return INFINITY;
+    logarithms += weight * std::log(choose(p, {held, may_expand}, device).time);
+    weights += weight;
   }
-  return kept;
+  return std::exp(logarithms / weights);
 }
 
 }  // namespace spmm::prepared

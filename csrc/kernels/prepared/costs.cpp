@@ -24,7 +24,7 @@ double repacking_time(const csr::Problem& p) {
 bool suits_band_kernels(const Product& product) {
   const csr::Problem& p = product.problem;
   const Dense by_columns{p.b.data, 0, p.width > 1 ? p.b.col_stride : 0, p.b.row_stride};
-  return is_one_sum_from_ampere(product) && element_bytes(p.dtype) == 2 && p.width <= 4096 &&
+  return is_one_sum_from_ampere(product) && element_bytes(p.dtype) == 2 &&
          has_vector_rows(by_columns, p.inner, p.dtype);
 }
 

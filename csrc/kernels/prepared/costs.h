@@ -14,6 +14,13 @@ constexpr double kBytesPerMicrosecond = 2.7e6;  // an estimate: a large copy mov
 constexpr int kTileRows = 32;
 constexpr int kTileColumns = 64;
 
+// The most columns of b on the path "few".
+constexpr int kFewColumns = 4;
+
+// The columns that a block expands from the CSR arrays, and the most that a grid of them covers.
+constexpr int kExpandedColumns = 4096;
+constexpr int64_t kMostExpandedColumns = int64_t{65'535} * kExpandedColumns;
+
 inline double real(int64_t count) { return static_cast<double>(count); }
 
 // The columns of b, over all items of its batch.

@@ -16,11 +16,10 @@ struct Launch {
   // Gives 256-byte aligned scratch memory of so many bytes, which lasts until the path returns.
   std::function<void*(int64_t)> allocate;
 
-  void run(const Product& product, const csr::Choice& choice,
-           const csr::PanelLayout* panel = nullptr) const {
+  void run(const Product& product, const csr::Choice& choice) const {
     const csr::Scratch scratch = csr::plan_scratch(product.problem, choice);
-    csr::run(product.problem, choice, *product.device.gpu, scratch, allocate(scratch.bytes), stream,
-             panel);
+    csr::run(product.problem, choice, *product.device.gpu, scratch, allocate(scratch.bytes),
+             stream);
   }
 
   void run(const Device& device, const tile::Problem& problem) const {

@@ -1,8 +1,8 @@
 // What a layout of a prepared matrix says of itself. Pure host code.
 //
 // Each layout has a folder here, with its description and cost in layout.cpp and its launch in a
-// CUDA file, and a module in torch_spmm/_prepared/layouts that packs it. No layout relies on
-// another, so any of them can be the only storage of a matrix.
+// CUDA file, and a module in torch_spmm/_prepared/layouts that packs it. One layout stores a
+// matrix's values. A layout without values is a plan beside the CSR arrays.
 #pragma once
 
 #include <array>
@@ -59,6 +59,13 @@ struct Path {
   double weight = 1;  // on its time in a comparison: below 1, it wins close calls
 };
 
+// Contiguous rows of the matrix, with their zeros. The first is a multiple of 32.
+struct Slab {
+  void* data;
+  int64_t first_row;
+  int64_t rows;
+};
+
 enum class Element : uint8_t { kValue, kInt32, kIndex };  // kIndex is int32 or int64
 
 // One of a layout's tensors.
@@ -75,12 +82,12 @@ struct Layout {
   int version;
   std::span<const Part> parts;
   std::span<const std::string_view> numbers{};
-  // The elements of each part; or nothing if the numbers are invalid, or were made for another
-  // card.
-  std::optional<Sizes> (*sizes)(const csr::Problem&, const Numbers&, const Device&);
+  // The elements of each part; or nothing if the numbers are invalid.
+  std::optional<Sizes> (*sizes)(const csr::Problem&, const Numbers&);
   std::span<const Path> paths;
-  // Its values are an ordinary tensor, so it stays valid when that is cast to another dtype.
-  bool is_plain = false;
+  // These write a slab, in any dtype and on any card. Null where PyTorch does it.
+  void (*expand)(const Product&, const Slab&, const Launch&) = nullptr;
+  void (*expand_on_cpu)(const Product&, const Slab&) = nullptr;
 };
 
 // PyTorch's own forms, which the operators also run by other means than `Path::run`.

@@ -3,10 +3,10 @@
 
 namespace spmm::prepared {
 
-extern const Layout kPanel, kTiles, kTwoOfFour, kBlocks;
+extern const Layout kTiles, kTwoOfFour, kBlocks, kBlockPlan;
 
 std::span<const Layout* const> layouts() {
-  static constexpr std::array kAll{&kCsr, &kPanel, &kTiles, &kTwoOfFour, &kBlocks, &kDense};
+  static constexpr std::array kAll{&kCsr, &kTiles, &kTwoOfFour, &kBlocks, &kBlockPlan, &kDense};
   return kAll;
 }
 

@@ -18,6 +18,12 @@ constexpr int64_t kUnslicedInputs = 4096;
 constexpr int64_t kLargeTerms = 2048;
 constexpr int64_t kSmallTerms = 32 * kLargeTerms;
 
+// Slabs are as few and as equal as can be, in multiples of eight lines.
+int64_t even_slab(int64_t lines, int64_t line_bytes) {
+  const int64_t most = std::max<int64_t>(kSlabBytes / std::max<int64_t>(line_bytes, 1) / 8, 1) * 8;
+  return lines <= most ? lines : round_up(ceil_div(lines, ceil_div(lines, most)), 8);
+}
+
 }  // namespace
 
 int64_t slice_end(int64_t inner, int64_t begin) {
@@ -33,7 +39,36 @@ bool can_stack(const Problem& p, int generation) {
          stacked_inner(p.inner) < tile::kMaxSize && generation >= tile::kAmpere;
 }
 
-Choice choose(const Problem& p, Terms terms) {
+int fused_rows(const Problem& p, const Gpu& gpu, int generation) {
+  const Dense& w = p.weight;
+  const int64_t stride = w.col_stride == 1 ? w.row_stride : w.row_stride == 1 ? w.col_stride : 1;
+  const bool has_pairs = (p.inner | p.width | stride) % 2 == 0 &&
+                         reinterpret_cast<uintptr_t>(w.data) % (2 * sizeof(float)) == 0;
+  if (generation < tile::kHopper || !has_pairs) return 0;
+  // In microseconds. Splitting moves 10 bytes a weight, and stacking 4 more for each spike.
+  const double weights = static_cast<double>(p.inner) * p.width;
+  const auto batch = static_cast<double>(p.batch);
+  double least = 6 + (10 * weights + 4 * batch * p.inner) / 2.7e6 +
+                 3 * weights * std::max(batch, 128.0) / (2.9e6 * gpu.multiprocessors);
+  int best = 0;
+  for (const int rows : {32, 64, 128}) {
+    const int64_t blocks = ceil_div(p.batch, rows) * ceil_div(p.width, kFusedOutputs);
+    const double block =
+        3 + static_cast<double>(ceil_div(p.inner, kFusedStep)) * (0.4 + rows / 400.0);
+    const double time = static_cast<double>(ceil_div(blocks, gpu.multiprocessors)) * block;
+    if (time < least) best = rows;
+    least = std::min(least, time);
+  }
+  return best;
+}
+
+int64_t slab_rows(const Problem& p, int64_t bytes_per_row) {
+  return even_slab(p.batch, bytes_per_row);
+}
+
+int64_t slab_columns(const Problem& p) { return even_slab(p.width, 2 * stacked_inner(p.inner)); }
+
+Choice choose(const Problem& p, const Gpu& gpu, int generation, bool tf32) {
   const int64_t weights = int64_t{p.inner} * p.width;
   // The layer's best path runs at 4.52x for 16 rows in float32 and 2.13x for 64; in bfloat16, at
   // 1.86x for 4 rows, 1.44x for 8 and 1.08x for 16. The rule cannot see the firing rate: at 50%,
@@ -44,11 +79,11 @@ Choice choose(const Problem& p, Terms terms) {
     return {Kernel::kEvents, "so few rows of spikes need only some rows of the weights"};
   }
   const double products = static_cast<double>(p.batch) * static_cast<double>(weights);
-  // The call needs 1e9 multiplications, and each slice, which is a launch, 2.5e8. The tensor path
-  // runs at 3.55x for 256 rows and 4.66x for 4096. It needs more rows to pay where the call has to
-  // split the weights itself.
+  // The call needs 1e9 multiplications, and each slice, which is a launch, 2.5e8. It needs more
+  // rows to pay where the weights are split in a pass of their own.
   const bool is_worth_it = products >= 1e9 && products / p.inner * kLargeTerms >= 2.5e8;
-  if (terms.can_run && is_worth_it && p.batch >= (terms.are_ready ? 32 : 256)) {
+  if (can_stack(p, generation) && !tf32 && is_worth_it &&
+      p.batch >= (fused_rows(p, gpu, generation) != 0 ? 32 : 256)) {
     return {Kernel::kTensor, "three bfloat16 products are faster than one in float32"};
   }
   return {Kernel::kDense, "the dense product is as fast"};

@@ -30,12 +30,20 @@ int64_t slice_end(int64_t inner, int64_t begin);
 // Whether the product can go through bfloat16 terms. tile/choice.h defines the generations.
 bool can_stack(const Problem& problem, int generation);
 
-// What else decides whether, and how well, float32 goes through bfloat16 terms.
-struct Terms {
-  bool can_run = false;    // `can_stack` holds, and PyTorch does not allow TF32
-  bool are_ready = false;  // the weights' terms were made before the call
-};
+// The fused kernel's inputs in a step, and outputs in a block.
+constexpr int kFusedStep = 64;
+constexpr int kFusedOutputs = 64;
 
-Choice choose(const Problem& problem, Terms terms);
+// The rows in a block of the fused kernel; or 0 if it cannot run, or cuBLAS is faster.
+int fused_rows(const Problem& problem, const Gpu& gpu, int generation);
+
+// A product that converts or splits an operand takes at most this much scratch for each of the two.
+// These give the most rows of spikes, and columns of weights, that it then takes at a time.
+constexpr int64_t kSlabBytes = int64_t{128} << 20;
+int64_t slab_rows(const Problem& problem, int64_t bytes_per_row);
+int64_t slab_columns(const Problem& problem);
+
+// `tf32` says that PyTorch lets float32 products use it.
+Choice choose(const Problem& problem, const Gpu& gpu, int generation, bool tf32);
 
 }  // namespace spmm::spike

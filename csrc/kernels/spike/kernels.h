@@ -10,11 +10,16 @@ namespace spmm::spike {
 // Sums the rows of the weights whose inputs fired.
 void run_events(const Problem& problem, const Gpu& gpu, cudaStream_t stream);
 
-// Writes stacked_inner x width terms, in rows that are `stride` apart.
+// Writes stacked_inner x stride terms. `stride` is the width, rounded up to a multiple of 8.
 void stack_weights(const Problem& problem, void* terms, int64_t stride, cudaStream_t stream);
 
-// Writes batch x stacked_inner spikes. Unless they are all 0 or 1, `live` gets the live words of
-// the tile kernels, for their transpose: a part with any graded value is live there, and zero here.
-void stack_spikes(const Problem& problem, void* stacked, uint32_t* live, cudaStream_t stream);
+// Writes batch x stacked_inner spikes; or with `is_fused` each spike once, in rows of whole steps.
+// Unless they are all 0 or 1, `live` gets the live words of the tile kernels, for their transpose:
+// a part with any graded value is live there, and zero here.
+void stack_spikes(const Problem& problem, bool is_fused, void* stacked, uint32_t* live,
+                  cudaStream_t stream);
+
+// Multiplies such spikes and adds the bias, with no activation. `rows` is from `fused_rows`.
+void run_fused(const Problem& problem, int rows, const void* spikes, cudaStream_t stream);
 
 }  // namespace spmm::spike

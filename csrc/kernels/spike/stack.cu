@@ -1,11 +1,10 @@
 // Makes the bfloat16 operands of a float32 product of spikes; choice.h says what their inner
-// dimension holds. A thread splits a weight, or converts 32 spikes. Both kernels are bound by
+// dimension holds. Both kernels are bound by
 // device memory, and take float32 weights and spikes (or spikes as bytes) of any strides.
-#include <algorithm>
-
 #include "kernels/common/launch.cuh"
 #include "kernels/common/reduction.cuh"
 #include "kernels/spike/kernels.h"
+#include "kernels/spike/terms.cuh"
 #include "kernels/tile/problem.h"
 
 namespace spmm::spike {
@@ -17,35 +16,64 @@ constexpr uint16_t kOne = 0x3f80;  // 1.0 in bfloat16
 // more the tensor cores cut off: with all eight bits of bfloat16, up to 25 times SGEMM's error.
 constexpr int kKeptBits = 1 + 8 + 1;  // the sign, the exponent and one of the fraction
 
-// Stores a float's three bfloat16 terms. Each is cut off and not rounded, so none overflows. They
-// go smallest first, as tensor cores cut off where they add.
 __device__ void store_terms(float x, uint16_t* target, int64_t apart) {
+  const Terms terms(x);
 #pragma unroll
-  for (int term = 2; term >= 0; --term) {
-    const uint32_t bits = x != x ? 0x7fff0000u : __float_as_uint(x) & 0xffff0000u;
-    target[term * apart] = bits >> 16;
-    x = isfinite(x) ? x - __uint_as_float(bits) : 0;
-  }
+  for (int term = 0; term < 3; ++term) target[term * apart] = terms.bits[term] >> 16;
 }
 
-// A thread for each element of the weights, of the bias and of their padding.
+// A block splits 64 x 64 weights, or the bias and the padding after them. It reads along whichever
+// side is contiguous.
 __global__ void __launch_bounds__(kThreads)
     stack_weights_kernel(const __grid_constant__ Problem p, uint16_t* terms, int64_t stride) {
+  constexpr int kSide = 64;
+  __shared__ float square[kSide][kSide + 1];
   await_previous_kernel();
+  admit_next_kernel();
   const int64_t padded = round_up(p.inner, 8);
-  const int64_t k = blockIdx.x;
-  const auto at = [](const Dense& matrix, int64_t row, int64_t column) {
-    return static_cast<const float*>(
-        matrix.data)[row * matrix.row_stride + column * matrix.col_stride];
+  const auto across = static_cast<unsigned>(ceil_div(stride, kSide));
+  const int64_t first_k = int64_t{blockIdx.x / across} * kSide;
+  const int64_t first_n = int64_t{blockIdx.x % across} * kSide;
+  const auto at = [&](const Dense& matrix, int64_t k, int64_t n) {
+    const auto* data = static_cast<const float*>(matrix.data);
+    const bool is_inside = data != nullptr && k < p.inner && n < p.width;
+    return is_inside ? data[k * matrix.row_stride + n * matrix.col_stride] : 0;
   };
-  for (int64_t n = blockIdx.y * kThreads + threadIdx.x; n < p.width; n += gridDim.y * kThreads) {
-    if (k < padded) {
-      store_terms(k < p.inner ? at(p.weight, k, n) : 0, terms + k * stride + n, padded * stride);
-      continue;
-    }
+  if (first_k >= padded) {
+    const int64_t n = first_n + threadIdx.x;
+    if (threadIdx.x >= kSide || n >= stride) return;
     uint16_t* tail = terms + 3 * padded * stride + n;
-    store_terms(p.bias.data != nullptr ? at(p.bias, 0, n) : 0, tail, stride);
+    store_terms(at(p.bias, 0, n), tail, stride);
     for (int row = 3; row < 8; ++row) tail[row * stride] = 0;
+    return;
+  }
+
+  const bool along_k = p.weight.row_stride < p.weight.col_stride;
+#pragma unroll
+  for (int i = 0; i < kSide * kSide / kThreads; ++i) {
+    const int slow = i * (kThreads / kSide) + threadIdx.x / kSide;
+    const int fast = threadIdx.x % kSide;
+    const int k = along_k ? fast : slow;
+    const int n = along_k ? slow : fast;
+    square[k][n] = at(p.weight, first_k + k, first_n + n);
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; i < kSide * kSide / 8; i += kThreads) {
+    const int k = i / 8;
+    const int n = i % 8 * 8;
+    if (first_k + k >= padded || first_n + n >= stride) continue;
+    Pack<uint16_t, 8> packed[3];
+#pragma unroll
+    for (int j = 0; j < 8; ++j) {
+      const Terms own(square[k][n + j]);
+#pragma unroll
+      for (int term = 0; term < 3; ++term) packed[term].at[j] = own.bits[term] >> 16;
+    }
+#pragma unroll
+    for (int term = 0; term < 3; ++term) {
+      uint16_t* target = terms + (term * padded + first_k + k) * stride + first_n + n;
+      *reinterpret_cast<uint4*>(target) = same_bits<uint4>(packed[term]);
+    }
   }
 }
 
@@ -73,7 +101,8 @@ __device__ Pack<float, 8> load_eight(const Problem& p, int64_t row, int k) {
 // so finds half of each of two live words.
 template <typename Spike>
 __global__ void __launch_bounds__(kThreads)
-    stack_spikes_kernel(const __grid_constant__ Problem p, uint16_t* stacked, uint16_t* live) {
+    stack_spikes_kernel(const __grid_constant__ Problem p, bool is_fused, uint16_t* stacked,
+                        uint16_t* live) {
   constexpr int kPasses = 4;
   __shared__ uint32_t found[kThreads / kWarp][2];
   await_previous_kernel();
@@ -105,11 +134,17 @@ __global__ void __launch_bounds__(kThreads)
   const bool is_live = __ballot_sync(kAllLanes, !is_exact) & 0x03030303u << (lane & 6);
 #pragma unroll
   for (int pass = 0; pass < kPasses; ++pass) {
-    if (first_row + 4 * pass >= p.batch || k >= padded) continue;
+    if (first_row + 4 * pass >= p.batch) continue;
+    const uint4 eight = is_live ? uint4{} : packed[pass];
+    if (is_fused) {
+      const int64_t pitch = round_up(p.inner, kFusedStep);
+      *reinterpret_cast<uint4*>(stacked + (first_row + 4 * pass) * pitch + k) = eight;
+    }
+    if (is_fused || k >= padded) continue;
     uint16_t* row = stacked + (first_row + 4 * pass) * (3 * padded + 8);
 #pragma unroll
     for (int term = 0; term < 3; ++term) {
-      *reinterpret_cast<uint4*>(row + term * padded + k) = is_live ? uint4{} : packed[pass];
+      *reinterpret_cast<uint4*>(row + term * padded + k) = eight;
     }
     if (k == 0) *reinterpret_cast<uint4*>(row + 3 * padded) = {kOne << 16 | kOne, kOne, 0, 0};
   }
@@ -133,16 +168,17 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void stack_weights(const Problem& p, void* terms, int64_t stride, cudaStream_t stream) {
-  const dim3 grid(round_up(p.inner, 8) + 1, std::min(ceil_div(p.width, 4 * kThreads), kMaxGridYZ));
+  const dim3 grid((ceil_div(p.inner, 64) + 1) * ceil_div(stride, 64));
   launch("splitting the weights", stack_weights_kernel, {grid, kThreads}, stream, p,
          static_cast<uint16_t*>(terms), stride);
 }
 
-void stack_spikes(const Problem& p, void* stacked, uint32_t* live, cudaStream_t stream) {
+void stack_spikes(const Problem& p, bool is_fused, void* stacked, uint32_t* live,
+                  cudaStream_t stream) {
   const dim3 grid(2 * ceil_div(p.batch, tile::kGroupColumns) * ceil_div(p.inner, 64));
   launch("converting the spikes",
          p.spikes_are_bytes ? stack_spikes_kernel<uint8_t> : stack_spikes_kernel<float>,
-         {grid, kThreads}, stream, p, static_cast<uint16_t*>(stacked),
+         {grid, kThreads}, stream, p, is_fused, static_cast<uint16_t*>(stacked),
          reinterpret_cast<uint16_t*>(live));
 }
 

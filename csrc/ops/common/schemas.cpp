@@ -1,4 +1,5 @@
 // The operators that belong to no family. Names that start with an underscore are private.
+#include "ops/common/captures.h"
 #include "ops/common/family.h"
 #include "ops/common/host_memory.h"
 
@@ -9,6 +10,8 @@ TORCH_LIBRARY(spmm, m) {
 
   // What `backward` calls. Tracing it succeeds and running it raises.
   m.def("_no_backward(Tensor grad, SymInt[] size, str op) -> Tensor", compilable_tags());
+
+  m.def("_was_captured(Tensor tensor) -> bool", was_captured);
 
   m.def("_host_memory() -> int", host_memory_bytes);
 

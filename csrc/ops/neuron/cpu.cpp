@@ -28,7 +28,7 @@ class Feedback {
 
   Tensor operator()(const Tensor& spikes) const {
     if (!crow_.defined()) {
-      return SpikeMm::call(spikes, weight_, std::nullopt, std::nullopt, 0, "none", std::nullopt);
+      return SpikeMm::call(spikes, weight_, std::nullopt, "none", std::nullopt);
     }
     const Tensor columns = spikes.t().to(weight_.scalar_type()).contiguous();
     return CsrMm::call(crow_, col_, weight_, columns, "sum", std::nullopt).t().contiguous();

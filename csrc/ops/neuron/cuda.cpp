@@ -3,6 +3,7 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include "kernels/neuron/kernels.h"
+#include "ops/common/captures.h"
 #include "ops/common/on_cuda.h"
 #include "ops/neuron/call.h"
 
@@ -20,6 +21,7 @@ void run(const LifCall& call) {
     if (at::globalContext().checkSparseTensorInvariants() == true) {
       validate_indices(call.op, call.weight[0], call.weight[1], s.width);
     }
+    if (is_capturing()) note_captured(call.weight);
     recurrence.sparse = call.sparse->problem();
   } else {
     // Every step reads whole rows, so a transposed matrix is worth one copy.

@@ -1,11 +1,14 @@
 #include "ops/prepared/call.h"
 
+#include <ATen/Dispatch.h>
 #include <ATen/ExpandUtils.h>
+#include <ATen/OpMathType.h>
+#include <ATen/Parallel.h>
 #include <ATen/ops/_addmm_activation.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/matmul.h>
 
-#include "kernels/csr/shapes.h"
+#include "kernels/prepared/costs.h"
 
 namespace spmm::ops {
 namespace {
@@ -38,11 +41,45 @@ Plan checked_plan(const PreparedArguments& args) {
   return plan;
 }
 
-// Whether a kernel can read the tensor as it is.
-bool is_readable(const Tensor& tensor, prepared::Element element, const Tensor& b) {
-  const at::ScalarType dtype = element == prepared::Element::kValue ? b.scalar_type() : at::kInt;
-  return tensor.scalar_type() == dtype && tensor.device() == b.device() && tensor.is_contiguous() &&
+bool is_aligned(const Tensor& tensor) {
+  return tensor.is_contiguous() &&
          reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kVectorBytes == 0;
+}
+
+// Repeats add up, and are rounded once.
+void expand_csr_on_cpu(at::TensorList a, int64_t first, const Tensor& slab) {
+  const int64_t columns = slab.size(1);
+  validate_indices(kPrepared, a[0], a[1], columns);
+  const Tensor crow = a[0].narrow(0, first, slab.size(0) + 1).to(at::kLong).contiguous();
+  const int64_t* pointers = crow.const_data_ptr<int64_t>();
+  const Tensor col = a[1].contiguous();
+  const Tensor values = a[2].contiguous();
+  AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, slab.scalar_type(), "expand", [&] {
+    const auto column = [&](int64_t at) -> int64_t {
+      return col.scalar_type() == at::kInt ? col.const_data_ptr<int32_t>()[at]
+                                           : col.const_data_ptr<int64_t>()[at];
+    };
+    const auto* weights = values.const_data_ptr<scalar_t>();
+    auto* out = slab.mutable_data_ptr<scalar_t>();
+    at::parallel_for(0, slab.size(0), 16, [&](int64_t begin, int64_t end) {
+      std::vector<at::opmath_type<scalar_t>> sums(columns);
+      for (int64_t row = begin; row < end; ++row) {
+        std::ranges::fill(sums, 0);
+        for (int64_t at = pointers[row]; at < pointers[row + 1]; ++at)
+          sums[column(at)] += weights[at];
+        std::ranges::copy(sums, out + row * columns);
+      }
+    });
+  });
+}
+
+// The kernels for a few rows of x read them in place, and a storage may have no other.
+Tensor arranged_b(const PreparedArguments& args, const Plan& plan) {
+  if (!args.linear) return args.b;
+  const prepared::Layout* storage = plan.layouts[0].held.layout;
+  const Tensor x = leading_as_rows(args.b);
+  const bool takes_any = storage == &prepared::kCsr || storage == &prepared::kDense;
+  return (takes_any || is_aligned(x) ? x : x.clone(at::MemoryFormat::Contiguous)).t();
 }
 
 }  // namespace
@@ -52,7 +89,7 @@ PreparedCall::PreparedCall(const PreparedArguments& args, const prepared::Device
       device_(device),
       plan_(checked_plan(args)),
       linear_shape_(checked_linear_shape(args)),
-      b_(args.linear ? leading_as_rows(args.b).t() : args.b),
+      b_(arranged_b(args, plan_)),
       input_(arranged_input(args, linear_shape_)),
       csr_(csr_arguments()) {
   csr::Problem& p = csr_.problem();
@@ -64,10 +101,7 @@ PreparedCall::PreparedCall(const PreparedArguments& args, const prepared::Device
     p.out_row_stride = 1;
     p.out_col_stride = p.rows;
   }
-  if (plan_.layouts[0].held.layout == &prepared::kDense) {
-    check_alike(kPrepared, {"b", b_}, {"the matrix", args.tensors[0]});
-  }
-  for (const PlannedLayout& planned : plan_.layouts) hold_if_usable(planned);
+  for (const PlannedLayout& planned : plan_.layouts) hold(planned);
 }
 
 const Tensor* PreparedCall::tensors_of(const prepared::Layout& layout) const {
@@ -86,88 +120,137 @@ CsrArguments PreparedCall::csr_arguments() const {
           args_.reduce, input, args_.beta, args_.alpha, MatrixSizes{args_.rows, plan_.nnz}};
 }
 
-// A layout counts only if its sizes are those that the kernel will assume. An exported program may
-// have been cast, or moved to a card with less shared memory, since it was packed.
-void PreparedCall::hold_if_usable(const PlannedLayout& planned) {
+// The kernels assume the sizes that a layout states, so those are checked here.
+void PreparedCall::hold(const PlannedLayout& planned) {
   csr::Problem& p = csr_.problem();
-  prepared::Held held = planned.held;
-  const prepared::Layout& layout = *held.layout;
-  if (&layout == &prepared::kCsr) {  // the problem describes its arrays already
-    p.longest_row = std::clamp<int64_t>(held.packed.numbers[0], 0, p.nnz);
-    return held_.push_back(held);
+  auto& [layout, packed] = held_.emplace_back(planned.held);
+  if (layout == &prepared::kCsr) {  // the problem describes its arrays already
+    p.longest_row = std::clamp<int64_t>(packed.numbers[0], 0, p.nnz);
+    return;
   }
-  const std::optional<prepared::Sizes> sizes = layout.sizes(p, held.packed.numbers, device_);
-  if (!sizes || (!layout.is_plain && plan_.dtype != p.dtype)) return;
-  for (size_t i = 0; i < layout.parts.size(); ++i) {
+  const std::optional<prepared::Sizes> sizes = layout->sizes(p, packed.numbers);
+  const bool has_values = layout->parts.back().element == prepared::Element::kValue;
+  TORCH_CHECK(sizes && (has_values ? held_.size() == 1 : held_[0].layout == &prepared::kCsr),
+              kPrepared, ": the plan is damaged");
+  for (size_t i = 0; i < layout->parts.size(); ++i) {
+    const auto [name, element] = layout->parts[i];
     const Tensor& tensor = args_.tensors[planned.first_tensor + i];
-    const bool readable = is_readable(tensor, layout.parts[i].element, b_);
-    if (tensor.numel() != sizes->at(i) || !(readable || layout.is_plain)) return;
-    if (readable) held.packed.parts.at(i) = tensor.const_data_ptr();
+    check_device(kPrepared, {"b", b_}, {"a", tensor});
+    const bool is_value = element == prepared::Element::kValue;
+    if (is_value) check_alike(kPrepared, {"b", b_}, {"a", tensor});
+    TORCH_CHECK(tensor.numel() == sizes->at(i) && (is_value || tensor.scalar_type() == at::kInt),
+                kPrepared, ": expected ", sizes->at(i), is_value ? "" : " int32", " ", name,
+                ", but got ", tensor.scalar_type(), " of shape ", tensor.sizes());
+    if (!is_aligned(tensor)) copies_.push_back(tensor.clone(at::MemoryFormat::Contiguous));
+    packed.parts.at(i) = (is_aligned(tensor) ? tensor : copies_.back()).const_data_ptr();
   }
-  held_.push_back(held);
 }
 
 prepared::Choice PreparedCall::choose(KernelName forced) const {
   if (!forced) {
-    const prepared::Choice choice = prepared::choose(csr_.problem(), held_, device_);
+    const prepared::Choice choice =
+        prepared::choose(csr_.problem(), {held_, plan_.may_expand}, device_);
     TORCH_CHECK(choice.path != nullptr, kPrepared, ": its layouts cannot run this product");
     return choice;
   }
-  for (const prepared::Held& each : held_) {
-    for (const prepared::Path& path : each.layout->paths) {
-      if (path.name == *forced && path.can_run(product(each))) return {&each, &path};
-    }
+  for (const prepared::Choice& choice : choices()) {
+    if (choice.path->name == *forced) return choice;
   }
   TORCH_CHECK(false, kPrepared, ": path '", *forced, "' cannot run this product");
 }
 
-Tensor PreparedCall::finish(Tensor product) const {
-  return activate(csr_.problem().activation, std::move(product)).view(output_shape());
+void PreparedCall::expand_into(const Tensor& slab, int64_t first, const Expand& expand) const {
+  const prepared::Held& storage = held_.front();
+  if (slab.numel() == 0) return;
+  if (storage.layout == &prepared::kDense) {
+    slab.copy_(args_.tensors[0].reshape({args_.rows, -1}).narrow(0, first, slab.size(0)));
+  } else if (storage.layout == &prepared::kCsr && slab.is_cpu()) {
+    expand_csr_on_cpu(args_.tensors, first, slab);
+  } else {
+    expand(*storage.layout, product(storage), {slab.mutable_data_ptr(), first, slab.size(0)});
+  }
 }
 
-Tensor PreparedCall::multiply_dense() const {
-  // Autocast casts only the storage, and this may be a copy beside it.
-  const Tensor dense = tensors_of(prepared::kDense)->to(b_.scalar_type());
+void PreparedCall::for_slabs(const Expand& expand,
+                             const std::function<void(const Tensor&, int64_t)>& use) const {
+  if (held_.front().layout == &prepared::kDense) {
+    return use(args_.tensors[0].reshape({args_.rows, args_.columns}), 0);
+  }
+  const int64_t step = std::min(prepared::slab_rows(csr_.problem()), args_.rows);
+  const Tensor scratch = b_.new_empty({step, args_.columns});
+  for (int64_t first = 0; first < args_.rows; first += step) {
+    const Tensor slab = scratch.slice(0, 0, args_.rows - first);
+    expand_into(slab, first, expand);
+    use(slab, first);
+  }
+}
+
+// The result has two dimensions with `linear`, and else as many as b.
+Tensor PreparedCall::multiply_rows(const Tensor& dense, int64_t first) const {
+  const csr::Problem& p = csr_.problem();
+  const int64_t rows = dense.size(0);
   const Tensor left = args_.linear ? b_.t() : dense;
   const Tensor right = args_.linear ? dense.t() : b_;
-  if (!args_.input) return finish(at::matmul(left, right).contiguous());
-  if (right.dim() == 2) {
-    // cuBLASLt fuses a bias and ReLU. Its GELU is only the approximate one.
-    if (csr_.problem().activation == Activation::kRelu && args_.linear) {
-      return at::_addmm_activation(*args_.input, left, right, args_.beta, args_.alpha)
-          .view(output_shape());
-    }
-    return finish(at::addmm(*args_.input, left, right, args_.beta, args_.alpha).contiguous());
+  if (!args_.input) return activate(p.activation, at::matmul(left, right).contiguous());
+  if (!args_.linear) {
+    const Tensor all = args_.input->expand(output_shape()).reshape({p.batch, p.rows, p.width});
+    const Tensor sums =
+        all.narrow(1, first, rows)
+            .baddbmm(left.expand({p.batch, -1, -1}), right.reshape({p.batch, p.inner, p.width}),
+                     args_.beta, args_.alpha);
+    at::DimVector shape(output_shape());
+    shape[shape.size() - (b_.dim() == 1 ? 1 : 2)] = rows;
+    return activate(p.activation, sums.contiguous()).view(shape);
   }
-  const csr::Problem& p = csr_.problem();
-  const Tensor input = args_.input->expand(output_shape()).reshape({p.batch, p.rows, p.width});
-  return finish(input.baddbmm(left.expand({p.batch, -1, -1}),
-                              right.reshape({p.batch, p.inner, p.width}), args_.beta, args_.alpha));
+  const Tensor bias = rows == p.rows ? *args_.input : args_.input->narrow(0, first, rows);
+  // With a fused bias, SGEMM on these widths takes up to twice as long on an H100.
+  const bool is_plain = args_.alpha == 1 && args_.beta == 1;
+  if (is_plain && device_.gpu && p.dtype == DType::kFloat32 && !device_.tf32 && p.width > 8 &&
+      p.width <= 64) {
+    return activate(p.activation, at::matmul(left, right).add_(bias));
+  }
+  // cuBLASLt fuses a bias and ReLU. Its GELU is only the approximate one.
+  if (p.activation == Activation::kRelu) {
+    return at::_addmm_activation(bias, left, right, args_.beta, args_.alpha);
+  }
+  return activate(p.activation, at::addmm(bias, left, right, args_.beta, args_.alpha));
+}
+
+Tensor PreparedCall::multiply_dense(const Expand& expand) const {
+  if (csr_.output_is_empty()) return b_.new_empty(output_shape());
+  const int64_t along = args_.linear || b_.dim() == 1 ? -1 : -2;
+  Tensor out;
+  for_slabs(expand, [&](const Tensor& slab, int64_t first) {
+    const Tensor part = multiply_rows(slab, first);
+    if (slab.size(0) == args_.rows) return void(out = part.view(output_shape()));
+    if (first == 0) out = b_.new_empty(output_shape());
+    const Tensor target = out.narrow(along, first, slab.size(0));
+    target.copy_(part.view(target.sizes()));
+  });
+  return out;
 }
 
 Tensor PreparedCall::multiply_csr_on_cpu() const {
   const Tensor product = multiply_on_cpu(csr_arguments(), std::nullopt);
-  return finish(args_.linear ? product.t().contiguous() : product);
+  return activate(csr_.problem().activation, args_.linear ? product.t().contiguous() : product)
+      .view(output_shape());
 }
 
-PanelParts pack_panel_with(
-    const Tensor& crow, const Tensor& col, const Tensor& values, int64_t columns, int64_t capacity,
-    at::IntArrayRef gpu,
-    const std::function<void(const csr::Problem&, const csr::PanelShape&, int32_t*, void*)>& pack) {
-  const CsrCall call({kPrepared, crow, col, values, values.new_empty({}).expand({columns})});
-  const csr::Problem& p = call.problem();
-  TORCH_CHECK(p.batch == 1 && capacity >= 0, kPrepared, ": expected one matrix and a capacity");
-  std::optional<csr::PanelShape> shape = csr::panel_phases_for(p, parse_gpu(kPrepared, gpu));
-  if (!shape || p.nnz == 0 || !csr::fits_32_bits(p))
-    return {crow.new_empty({0}, at::kInt), crow.new_empty({0}, at::kInt), 0, 0};
-
-  shape->capacity = std::min(capacity, csr::kMaxPanelCapacity);
-  const int64_t slices = ceil_div(p.rows, csr::kSliceRows);
-  const Tensor table = crow.new_zeros({slices, shape->table_words()}, at::kInt);
-  const Tensor steps =
-      crow.new_zeros({slices, shape->stored_steps(), csr::panel_step_bytes(p.dtype) / 4}, at::kInt);
-  pack(p, *shape, table.mutable_data_ptr<int32_t>(), steps.mutable_data_ptr());
-  return {table, steps, shape->phase_rows, shape->window};
+Tensor expand_rows(at::TensorList tensors, at::IntArrayRef plan, int64_t rows, int64_t columns,
+                   int64_t first, int64_t count, const Expand& expand) {
+  const auto values = std::ranges::find_if(tensors, &Tensor::is_floating_point);
+  TORCH_CHECK(values != tensors.end() && first % prepared::kTileRows == 0 && first >= 0 &&
+                  count >= 0 && first + count <= rows && columns <= prepared::kMostExpandedColumns,
+              kPrepared, ": cannot expand ", count, " rows from ", first);
+  const Tensor b = values->new_empty({columns, 0});
+  const PreparedArguments arguments{tensors, plan, rows, columns, b, "sum", false};
+  PreparedCall call(arguments, {});
+  Tensor out = values->new_empty({count, columns});
+  const int64_t step = prepared::slab_rows(call.csr().problem());
+  for (int64_t done = 0; done < count; done += step) {
+    call.expand_into(out.slice(0, done, done + step), first + done, expand);
+  }
+  return out;
 }
 
 }  // namespace spmm::ops

@@ -1,4 +1,4 @@
-// One product with a prepared matrix: which of its layouts are usable, and the paths that need no
+// One product with a prepared matrix: the checks of its layouts, and the paths that need no
 // CUDA kernel of ours.
 #pragma once
 
@@ -23,6 +23,10 @@ struct PreparedArguments {
   std::string_view activation = "none";
 };
 
+// Writes a slab from the storage.
+using Expand =
+    std::function<void(const prepared::Layout&, const prepared::Product&, const prepared::Slab&)>;
+
 class PreparedCall {
  public:
   // With `linear`, the problem is the transpose of the product: b's leading dimensions become its
@@ -30,7 +34,6 @@ class PreparedCall {
   PreparedCall(const PreparedArguments& arguments, const prepared::Device& device);
 
   CsrCall& csr() { return csr_; }
-  std::span<const prepared::Held> held() const { return held_; }
   at::IntArrayRef output_shape() const {
     return args_.linear ? linear_shape_ : csr_.output_shape();
   }
@@ -39,10 +42,22 @@ class PreparedCall {
     return {csr_.problem(), held.packed, device_};
   }
 
+  std::vector<prepared::Choice> choices() const {
+    return prepared::choices(csr_.problem(), {held_, plan_.may_expand}, device_);
+  }
+
   // Raises if no path, or not the forced one, can run the product.
   prepared::Choice choose(KernelName forced) const;
 
-  Tensor multiply_dense() const;
+  // Fills `slab` with the rows from `first` on.
+  void expand_into(const Tensor& slab, int64_t first, const Expand& expand) const;
+
+  // Calls `use(slab, first_row)` for each slab in turn. They share one piece of scratch.
+  void for_slabs(const Expand& expand,
+                 const std::function<void(const Tensor&, int64_t)>& use) const;
+
+  // PyTorch's product, with the dense storage or with slabs.
+  Tensor multiply_dense(const Expand& expand) const;
 
   // The activation and any transposing are separate passes.
   Tensor multiply_csr_on_cpu() const;
@@ -50,8 +65,8 @@ class PreparedCall {
  private:
   const Tensor* tensors_of(const prepared::Layout& layout) const;
   CsrArguments csr_arguments() const;
-  void hold_if_usable(const PlannedLayout& planned);
-  Tensor finish(Tensor product) const;
+  void hold(const PlannedLayout& planned);
+  Tensor multiply_rows(const Tensor& dense, int64_t first) const;
 
   const PreparedArguments& args_;
   const prepared::Device device_;
@@ -60,7 +75,8 @@ class PreparedCall {
   const Tensor b_;
   const Tensor input_;  // may be undefined
   CsrCall csr_;
-  c10::SmallVector<prepared::Held, 8> held_;
+  c10::SmallVector<prepared::Held, 2> held_;
+  c10::SmallVector<Tensor, 4> copies_;  // of parts that the kernels could not read
 };
 
 // Makes a back end's kernel from a function of the arguments and the forced path.
@@ -73,12 +89,8 @@ Tensor run_prepared(at::TensorList tensors, at::IntArrayRef plan, int64_t rows, 
               path);
 }
 
-using PanelParts = std::tuple<Tensor, Tensor, int64_t, int64_t>;
-
-// `_pack_panel` but for the packing itself, which `pack` does into the zeroed table and steps.
-PanelParts pack_panel_with(
-    const Tensor& crow, const Tensor& col, const Tensor& values, int64_t columns, int64_t capacity,
-    at::IntArrayRef gpu,
-    const std::function<void(const csr::Problem&, const csr::PanelShape&, int32_t*, void*)>& pack);
+// `_prepared_rows`, given a back end's way to expand.
+Tensor expand_rows(at::TensorList tensors, at::IntArrayRef plan, int64_t rows, int64_t columns,
+                   int64_t first, int64_t count, const Expand& expand);
 
 }  // namespace spmm::ops

@@ -1,5 +1,7 @@
 // The operators on prepared matrices that are the same on every device: autocast, plans, and what
 // the policy would build and run.
+#include <ATen/EmptyTensor.h>
+
 #include "ops/prepared/call.h"
 
 namespace spmm::ops {
@@ -10,16 +12,12 @@ prepared::Device parse_device(at::OptionalIntArrayRef gpu, int64_t generation) {
           static_cast<int>(generation), allows_tf32()};
 }
 
-// Of the matrix, only the storage is cast. A copy in another layout is cast if it is chosen.
 template <c10::DeviceType kDevice>
 Tensor autocast_product(const PreparedArguments& a, KernelName path) {
   const c10::impl::ExcludeDispatchKeyGuard below(
       at::autocast::get_autocast_dispatch_key_from_device_type(kDevice));
-  const prepared::Layout& storage = *Plan::read(a.plan).layouts[0].held.layout;
   std::vector<Tensor> tensors = a.tensors.vec();
-  for (size_t i = 0; storage.is_plain && i < std::min(storage.parts.size(), tensors.size()); ++i) {
-    tensors[i] = autocast_tensor<kDevice>(tensors[i]);
-  }
+  for (Tensor& each : tensors) each = autocast_tensor<kDevice>(each);
   const std::optional<Tensor> input = a.input ? autocast_tensor<kDevice>(*a.input) : a.input;
   return PreparedProduct::call(tensors, a.plan, a.rows, a.columns, autocast_tensor<kDevice>(a.b),
                                input, a.beta, a.alpha, a.reduce, a.activation, a.linear, path);
@@ -35,17 +33,13 @@ std::vector<std::string> explain(at::TensorList tensors, at::IntArrayRef plan, i
   if (call.csr().output_is_empty()) return {"none", "the result is empty"};
 
   std::vector<std::string> times;
-  for (const prepared::Held& held : call.held()) {
-    const prepared::Product product = call.product(held);
-    for (const prepared::Path& path : held.layout->paths) {
-      if (!path.can_run(product)) continue;
-      times.push_back(c10::str(path.name, " ", std::llround(path.expected_time(product))));
-    }
+  for (const prepared::Choice& each : call.choices()) {
+    const char* how = each.expands ? " (expanded)" : "";
+    times.push_back(c10::str(each.path->name, how, " ", std::llround(each.time)));
   }
   const std::string reason = "the expected microseconds are " + c10::Join(", ", times);
   const prepared::Choice chosen = call.choose(std::nullopt);
-  if (chosen.held->layout != &prepared::kCsr || !gpu)
-    return {std::string(chosen.path->name), reason};
+  if (chosen.path->name != "csr" || !gpu) return {std::string(chosen.path->name), reason};
   const csr::Problem& p = call.csr().problem();
   const csr::Choice choice =
       choose_or_raise(kPrepared, std::nullopt, [&] { return csr::choose(p, *device.gpu); });
@@ -64,28 +58,29 @@ c10::Dict<std::string, c10::List<std::string>> names_by_layout() {
   return result;
 }
 
-std::vector<int64_t> make_plan(const Tensor& values, const std::vector<std::string>& layouts,
-                               const c10::Dict<std::string, int64_t>& numbers) {
-  return Plan::write(parse_dtype(kPrepared, "values", values), values.numel(), layouts, numbers);
-}
-
-std::vector<std::string> worth_holding(at::IntArrayRef words, int64_t rows, int64_t columns,
-                                       std::optional<int64_t> width, at::OptionalIntArrayRef gpu,
-                                       int64_t generation) {
+std::tuple<double, int64_t> cost(at::IntArrayRef words, int64_t rows, int64_t columns,
+                                 at::ScalarType dtype, bool linear, std::optional<int64_t> width,
+                                 at::OptionalIntArrayRef gpu, int64_t generation) {
   const Plan plan = Plan::read(words);
-  csr::Problem matrix;
-  matrix.dtype = plan.dtype;
-  matrix.rows = rows;
-  matrix.inner = columns;
-  matrix.nnz = plan.nnz;
-  std::vector<prepared::Held> candidates;
-  for (const PlannedLayout& each : plan.layouts) candidates.push_back(each.held);
-  std::vector<std::string> names;
-  for (const prepared::Layout* layout :
-       prepared::worth_holding(matrix, candidates, parse_device(gpu, generation), width)) {
-    names.emplace_back(layout->name);
+  csr::Problem p;
+  p.dtype = parse_dtype(kPrepared, "values", at::detail::empty_cpu({0}, dtype));
+  p.rows = rows;
+  p.inner = columns;
+  p.nnz = plan.nnz;
+  std::vector<prepared::Held> held;
+  int64_t bytes = 0;
+  for (const PlannedLayout& each : plan.layouts) {
+    const auto& [layout, packed] = held.emplace_back(each.held);
+    if (layout == &prepared::kCsr) p.longest_row = packed.numbers[0];
+    const std::optional<prepared::Sizes> sizes = layout->sizes(p, packed.numbers);
+    if (!sizes) return {INFINITY, 0};
+    for (size_t i = 0; i < layout->parts.size(); ++i) {
+      const bool is_value = layout->parts[i].element == prepared::Element::kValue;
+      bytes += sizes->at(i) * (is_value ? element_bytes(p.dtype) : 4);
+    }
   }
-  return names;
+  const prepared::Device device = parse_device(gpu, generation);
+  return {prepared::typical_time(p, held, plan.may_expand, device, linear, width), bytes};
 }
 
 }  // namespace
@@ -102,8 +97,8 @@ TORCH_LIBRARY_IMPL(spmm, CompositeImplicitAutograd, m) {
   m.impl("_prepared_explain", TORCH_FN(explain));
   m.impl("_layout_parts", TORCH_FN(names_by_layout<&prepared::Layout::parts>));
   m.impl("_layout_paths", TORCH_FN(names_by_layout<&prepared::Layout::paths>));
-  m.impl("_prepared_plan", TORCH_FN(make_plan));
-  m.impl("_worth_holding", TORCH_FN(worth_holding));
+  m.impl("_prepared_plan", TORCH_FN(Plan::write));
+  m.impl("_prepared_cost", TORCH_FN(cost));
 }
 
 }  // namespace spmm::ops

@@ -24,8 +24,7 @@ Plan Plan::read(at::IntArrayRef words) {
     return taken;
   };
   const at::IntArrayRef matrix = take(2);
-  Plan plan{
-      .dtype = static_cast<DType>(matrix[0] & 3), .nnz = matrix[1], .tensors = 0, .layouts = {}};
+  Plan plan{.may_expand = matrix[0] != 0, .nnz = matrix[1], .tensors = 0, .layouts = {}};
   do {
     const at::IntArrayRef head = take(4);
     const at::IntArrayRef numbers = take(head[3]);
@@ -46,9 +45,10 @@ Plan Plan::read(at::IntArrayRef words) {
   return plan;
 }
 
-std::vector<int64_t> Plan::write(DType dtype, int64_t nnz, const std::vector<std::string>& names,
+std::vector<int64_t> Plan::write(bool may_expand, int64_t nnz,
+                                 const std::vector<std::string>& names,
                                  const c10::Dict<std::string, int64_t>& numbers) {
-  std::vector<int64_t> words{static_cast<int64_t>(dtype), nnz};
+  std::vector<int64_t> words{may_expand ? 1 : 0, nnz};
   for (const std::string& name : names) {
     const prepared::Layout* layout =
         find_layout([&](const auto& each) { return each.name == name; });

@@ -25,18 +25,18 @@ TORCH_LIBRARY_FRAGMENT(spmm, m) {
   m.def("_layout_parts() -> Dict(str, str[])");
   m.def("_layout_paths() -> Dict(str, str[])");
 
-  // The plan of a matrix with these values in these layouts.
-  m.def("_prepared_plan(Tensor values, str[] layouts, Dict(str, int) numbers) -> int[]");
+  // The plan of a matrix in these layouts.
+  m.def("_prepared_plan(bool may_expand, int nnz, str[] layouts, Dict(str, int) numbers) -> int[]");
 
-  // Those of the plan's layouts that pay, at any width of b or at the one given.
+  // The time that kernels/prepared/choice.h expects of a plan, and the bytes of its tensors.
   m.def(
-      "_worth_holding(int[] plan, int rows, int columns, int? width, int[]? gpu, int generation) "
-      "-> str[]");
+      "_prepared_cost(int[] plan, int rows, int columns, ScalarType dtype, bool linear, "
+      "int? width, int[]? gpu, int generation) -> (float, int)");
 
-  // The panel layout's table, steps, rows per phase and window. The arrays must be valid.
+  // `count` rows with their zeros, from `first`, which is a multiple of 32.
   m.def(
-      "_pack_panel(Tensor crow, Tensor col, Tensor values, int columns, int capacity, int[] gpu) "
-      "-> (Tensor, Tensor, int, int)");
+      "_prepared_rows(Tensor[] tensors, int[] plan, int rows, int columns, int first, int count) "
+      "-> Tensor");
 }
 
 }  // namespace spmm::ops

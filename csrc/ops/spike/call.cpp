@@ -36,6 +36,15 @@ MatrixProduct SpikeCall::product() const {
   return checked_linear(kSpikeMm, rows_.to(weight_.scalar_type()), weight_.t(), bias_, activation_);
 }
 
+SpikeCall SpikeCall::of_rows(int64_t first, int64_t count) const {
+  return {rows_.slice(0, first, first + count), weight_, bias_, activation_};
+}
+
+SpikeCall SpikeCall::of_columns(int64_t first, int64_t count) const {
+  return {rows_, weight_.slice(1, first, first + count),
+          bias_ ? std::optional(bias_->slice(0, first, first + count)) : bias_, activation_};
+}
+
 spike::Kernel parse_spike_kernel(std::string_view name) {
   return parse_name<spike::Kernel>(kSpikeMm, "kernel", name, spike::kKernelNames);
 }

@@ -7,10 +7,6 @@
 
 namespace spmm::ops {
 
-// Raise it with any change to what `_spike_terms` makes; torch_spmm/nn/_spike.py has it too. A
-// program exported with another number then splits the weights itself.
-constexpr int64_t kTermsVersion = 1;
-
 void check_spike_dtype(const Tensor& spikes);
 
 class SpikeCall {
@@ -28,10 +24,15 @@ class SpikeCall {
 
   // The spikes as a matrix, of bytes or of the weights' dtype.
   const Tensor& rows() const { return rows_; }
+  const Tensor& weight() const { return weight_; }
+
+  // The product of some rows of the spikes, and that with some columns of the weights.
+  SpikeCall of_rows(int64_t first, int64_t count) const;
+  SpikeCall of_columns(int64_t first, int64_t count) const;
 
  private:
-  const Tensor& weight_;
-  const std::optional<Tensor>& bias_;
+  Tensor weight_;
+  std::optional<Tensor> bias_;
   std::string_view activation_;
   Tensor rows_;
   spike::Problem problem_;

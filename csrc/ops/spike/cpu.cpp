@@ -7,8 +7,8 @@ namespace {
 
 // Unlike a GPU, the CPU can look at the firing rate before it picks a path.
 Tensor multiply_on_cpu(const Tensor& spikes, const Tensor& weight,
-                       const std::optional<Tensor>& bias, const std::optional<Tensor>& /*terms*/,
-                       int64_t /*version*/, std::string_view activation, KernelName path) {
+                       const std::optional<Tensor>& bias, std::string_view activation,
+                       KernelName path) {
   const SpikeCall call(spikes, weight, bias, activation);
   const Tensor& rows = call.rows();
   Tensor out = empty_with_width(spikes, weight.size(1), weight);
@@ -32,6 +32,6 @@ Tensor multiply_on_cpu(const Tensor& spikes, const Tensor& weight,
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(spmm, CPU, m) { m.impl("_spike_mm", TORCH_FN(multiply_on_cpu)); }
+TORCH_LIBRARY_IMPL(spmm, CPU, m) { m.impl("_spike_product", TORCH_FN(multiply_on_cpu)); }
 
 }  // namespace spmm::ops::on_cpu

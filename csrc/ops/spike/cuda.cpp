@@ -10,40 +10,50 @@
 namespace spmm::ops::on_cuda {
 namespace {
 
-bool stacks(const spike::Problem& p) { return spike::can_stack(p, tile::loaded_generation()); }
-
-// The shape of the weights' terms, whose rows are padded to whole vectors.
-std::array<int64_t, 2> terms_shape(const spike::Problem& p) {
-  return {spike::stacked_inner(p.inner), round_up(p.width, 8)};
+// Calls `body(part, its_result)` for slabs of so many lines along a dimension of the result.
+template <typename Body>
+void in_slabs(const SpikeCall& call, const Tensor& out, int64_t dim, int64_t lines,
+              const Body& body) {
+  if (lines >= out.size(dim)) return body(call, out);
+  for (int64_t first = 0; first < out.size(dim); first += lines) {
+    body(dim == 0 ? call.of_rows(first, lines) : call.of_columns(first, lines),
+         out.slice(dim, first, first + lines));
+  }
 }
 
-Tensor stack_weights(const spike::Problem& p, const Tensor& weight) {
-  Tensor terms = weight.new_empty(terms_shape(p), at::kBFloat16);
-  if (terms.size(1) > p.width) terms.narrow(1, p.width, terms.size(1) - p.width).zero_();
-  spike::stack_weights(p, terms.mutable_data_ptr(), terms.size(1), current_stream());
-  return terms;
-}
-
-Tensor make_terms(const Tensor& weight, const std::optional<Tensor>& bias) {
-  const SpikeCall call(weight.new_empty({0, weight.size(0)}), weight, bias, "none");
-  const c10::cuda::CUDAGuard guard(weight.device());
-  return stacks(call.problem()) ? stack_weights(call.problem(), weight)
-                                : weight.new_empty({0}, at::kBFloat16);
-}
-
-// Spikes and small counts go through cuBLAS; the tile kernel adds the parts with graded values.
-void multiply_terms(const SpikeCall& call, const Tensor& terms, Tensor out, const Gpu& gpu) {
+void multiply_by_cublas(const SpikeCall& call, const Tensor& stacked, Tensor out) {
   const spike::Problem& p = call.problem();
-  const Tensor stacked = terms.new_empty({p.batch, terms.size(0)});
-  const at::DataPtr words = allocate_on_cuda(tile::live_bytes(p.inner, p.batch));
-  auto* live = call.is_binary() ? nullptr : static_cast<uint32_t*>(words.get());
-  spike::stack_spikes(p, stacked.mutable_data_ptr(), live, current_stream());
+  const Tensor terms = stacked.new_empty({stacked.size(1), round_up(p.width, 8)});
+  spike::stack_weights(p, terms.mutable_data_ptr(), terms.size(1), current_stream());
   for (int64_t begin = 0, end = 0; begin < terms.size(0); begin = end) {
     end = spike::slice_end(p.inner, begin);
     const Tensor left = stacked.slice(1, begin, end);
     const Tensor right = terms.slice(0, begin, end).narrow(1, 0, p.width);
     begin == 0 ? at::mm_out(out, left, right, at::kFloat)
                : at::addmm_out(out, out, left, right, at::kFloat);
+  }
+}
+
+// Spikes and small counts go through the weights' terms; the tile kernel adds the parts with graded
+// values.
+void multiply_terms(const SpikeCall& call, const Tensor& out, const Gpu& gpu) {
+  spike::Problem p = call.problem();
+  const int fused_rows = spike::fused_rows(p, gpu, tile::loaded_generation());
+  const at::DataPtr words = allocate_on_cuda(tile::live_bytes(p.inner, p.batch));
+  auto* live = call.is_binary() ? nullptr : static_cast<uint32_t*>(words.get());
+  {
+    const int64_t pitch =
+        fused_rows != 0 ? round_up(p.inner, spike::kFusedStep) : spike::stacked_inner(p.inner);
+    const Tensor stacked = out.new_empty({p.batch, pitch}, at::kBFloat16);
+    spike::stack_spikes(p, fused_rows != 0, stacked.mutable_data_ptr(), live, current_stream());
+    if (fused_rows != 0) {
+      p.out = out.mutable_data_ptr();
+      spike::run_fused(p, fused_rows, stacked.const_data_ptr(), current_stream());
+    } else {
+      in_slabs(call, out, 1, spike::slab_columns(p), [&](const SpikeCall& part, const Tensor& to) {
+        multiply_by_cublas(part, stacked, to);
+      });
+    }
   }
   if (live != nullptr) {
     MatrixProduct rest = call.product();
@@ -58,43 +68,47 @@ void multiply_terms(const SpikeCall& call, const Tensor& terms, Tensor out, cons
   activate(p.activation, out);
 }
 
+void multiply_by_tiles(const SpikeCall& call, const Tensor& out, const Gpu& gpu) {
+  const MatrixProduct product = call.product();
+  tile::Problem tiled = product.problem(out.t());
+  tiled.scans = true;
+  run_tile_kernel(kSpikeMm, "tile", tiled, gpu);
+}
+
 Tensor multiply(const Tensor& spikes, const Tensor& weight, const std::optional<Tensor>& bias,
-                const std::optional<Tensor>& terms, int64_t version, std::string_view activation,
-                KernelName path) {
+                std::string_view activation, KernelName path) {
   const SpikeCall call(spikes, weight, bias, activation);
   const c10::cuda::CUDAGuard guard(weight.device());
   spike::Problem p = call.problem();
-  const bool has_terms = terms && version == kTermsVersion && terms->sizes() == terms_shape(p) &&
-                         terms->scalar_type() == at::kBFloat16 &&
-                         terms->device() == weight.device();
+  const Gpu gpu = current_gpu();
+  const int generation = tile::loaded_generation();
   const spike::Kernel kernel =
-      path ? parse_spike_kernel(*path)
-           : spike::choose(p, {stacks(p) && !allows_tf32(), has_terms}).kernel;
+      path ? parse_spike_kernel(*path) : spike::choose(p, gpu, generation, allows_tf32()).kernel;
   Tensor out = empty_with_width(spikes, weight.size(1), weight);
   if (out.numel() == 0) return out;
-
-  const Gpu gpu = current_gpu();
   if (kernel == spike::Kernel::kEvents) {
     p.out = out.mutable_data_ptr();
     spike::run_events(p, gpu, current_stream());
-  } else if (kernel == spike::Kernel::kTensor && stacks(p)) {
-    multiply_terms(call, has_terms ? *terms : stack_weights(p, weight), leading_as_rows(out), gpu);
-  } else if (kernel == spike::Kernel::kTile && p.dtype != DType::kFloat64) {
-    const MatrixProduct product = call.product();
-    tile::Problem tiled = product.problem(leading_as_rows(out).t());
-    tiled.scans = true;
-    run_tile_kernel(kSpikeMm, "tile", tiled, gpu);
-  } else {
-    call.product().multiply_with_aten(leading_as_rows(out).t());
+    return out;
   }
+
+  const bool stacks = kernel == spike::Kernel::kTensor && spike::can_stack(p, generation);
+  const int64_t row_bytes = stacks               ? 2 * spike::stacked_inner(p.inner)
+                            : p.spikes_are_bytes ? int64_t{p.inner} * element_bytes(p.dtype)
+                                                 : 0;
+  const int64_t rows = row_bytes == 0 ? p.batch : spike::slab_rows(p, row_bytes);
+  in_slabs(call, leading_as_rows(out), 0, rows, [&](const SpikeCall& part, const Tensor& to) {
+    if (stacks) return multiply_terms(part, to, gpu);
+    if (kernel == spike::Kernel::kTile && p.dtype != DType::kFloat64) {
+      return multiply_by_tiles(part, to, gpu);
+    }
+    part.product().multiply_with_aten(to.t());
+  });
   return out;
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(spmm, CUDA, m) {
-  m.impl("_spike_mm", TORCH_FN(multiply));
-  m.impl("_spike_terms", TORCH_FN(make_terms));
-}
+TORCH_LIBRARY_IMPL(spmm, CUDA, m) { m.impl("_spike_product", TORCH_FN(multiply)); }
 
 }  // namespace spmm::ops::on_cuda

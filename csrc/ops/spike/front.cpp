@@ -9,7 +9,7 @@ namespace {
 Tensor front(const Tensor& spikes, const Tensor& weight, KernelName kernel) {
   check_dense(kSpikeMm, {"weight", weight});
   if (spikes.layout() == at::kStrided) {
-    return SpikeMm::call(spikes, weight, std::nullopt, std::nullopt, 0, "none", kernel);
+    return SpikeMm::call(spikes, weight, std::nullopt, "none", kernel);
   }
   check_spike_dtype(spikes);
   check_matrix(kSpikeMm, {"weight", weight});
@@ -22,10 +22,11 @@ Tensor front(const Tensor& spikes, const Tensor& weight, KernelName kernel) {
   return CsrMm::call(a.crow, a.col, a.values.to(weight.scalar_type()), weight, "sum", std::nullopt);
 }
 
-std::vector<std::string> explain(const Tensor& spikes, const Tensor& weight, int64_t generation) {
+std::vector<std::string> explain(const Tensor& spikes, const Tensor& weight, at::IntArrayRef gpu,
+                                 int64_t generation) {
   const spike::Problem p = SpikeCall(spikes, weight, std::nullopt, "none").problem();
-  const bool stacks = spike::can_stack(p, static_cast<int>(generation));
-  const spike::Choice choice = spike::choose(p, {stacks && !allows_tf32(), true});
+  const spike::Choice choice =
+      spike::choose(p, parse_gpu(kSpikeMm, gpu), static_cast<int>(generation), allows_tf32());
   return {std::string(spike::kKernelNames.at(static_cast<size_t>(choice.kernel))), choice.reason};
 }
 

@@ -6,9 +6,8 @@
 namespace spmm::ops {
 
 using SpikeMm =
-    Operator<"spmm::_spike_mm", "spmm::spike_mm",
+    Operator<"spmm::_spike_product", "spmm::spike_mm",
              Tensor(const Tensor& spikes, const Tensor& weight, const std::optional<Tensor>& bias,
-                    const std::optional<Tensor>& terms, int64_t version,
                     std::string_view activation, KernelName path)>;
 
 constexpr const char* kSpikeMm = SpikeMm::kShownName;

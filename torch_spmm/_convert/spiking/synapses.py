@@ -50,8 +50,8 @@ class Synapse(HasPaths):
 
     def _multiply(self, spikes: Tensor, weight: Tensor) -> Tensor:
         path = None if self._path in (None, "auto") else self._path
-        result: Tensor = torch.ops.spmm._spike_mm.default(
-            spikes, weight.t(), self.bias, None, 0, "none", path
+        result: Tensor = torch.ops.spmm._spike_product.default(
+            spikes, weight.t(), self.bias, "none", path
         )
         return result
 

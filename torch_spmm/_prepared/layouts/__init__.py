@@ -1,36 +1,34 @@
 """The packers, a module for each layout; csrc/kernels/prepared/layouts.cpp lists the kernels'."""
 
+from collections.abc import Mapping
 from typing import Protocol
 
-import torch
+from torch import Tensor
 
-from ..._csr_arrays import CsrArrays
-from ..source import Packing, Source
-from . import blocks, csr, dense, panel, tiles, two_of_four
+from ..source import Source
+from . import block_plan, blocks, csr, dense, tiles, two_of_four
 
 
 class Layout(Protocol):
-    """What each of these modules defines. All of it works on any device."""
+    """What each of these modules defines, under the names in its layout.cpp, for any device."""
 
-    def is_allowed(self, source: Source) -> bool:
-        """Whether the options and the sizes allow it. The cost model says whether it pays."""
+    def survey(self, source: Source) -> dict[str, int] | None:
+        """About the numbers that packing would give; or None if the layout cannot hold it."""
 
-    def pack(self, source: Source) -> Packing | None:
-        """None where the pattern does not suit it, or it would outgrow its budget."""
+    def pack(self, source: Source) -> dict[str, Tensor]:
+        """New tensors, for a source that passed the survey."""
 
-    def unpack(self, packing: Packing, shape: tuple[int, int], dtype: torch.dtype) -> CsrArrays:
-        """An equal matrix. A layout that pads gives no stored zeros, and its repeats added up."""
+    def numbers(self, tensors: Mapping[str, Tensor]) -> dict[str, int]: ...
 
-    def write_values(self, source: Source, packing: Packing) -> None:
-        """Writes new values of the same pattern in place, so that captured graphs see them."""
+    def is_sound(self, tensors: Mapping[str, Tensor], shape: tuple[int, int]) -> bool:
+        """Whether stored indices of the right sizes make sense."""
 
 
-STORAGE = "csr"
 LAYOUTS: dict[str, Layout] = {
     "csr": csr,
-    "panel": panel,
     "tiles": tiles,
     "two_of_four": two_of_four,
     "blocks": blocks,
+    "block_plan": block_plan,
     "dense": dense,
 }

@@ -1,28 +1,43 @@
-"""The CSR arrays themselves."""
+"""The CSR arrays, with the narrowest indices."""
+
+from collections.abc import Mapping
 
 import torch
+from torch import Tensor
 
 from ..._csr_arrays import CsrArrays
-from ..source import Packing, Source
+from ..source import Source
 
 
-def is_allowed(source: Source) -> bool:
+def _numbers(crow: Tensor, nnz: int) -> dict[str, int]:
+    return {"longest_row": nnz if crow.is_meta or nnz == 0 else int(crow.diff().max())}
+
+
+def survey(source: Source) -> dict[str, int] | None:
+    return _numbers(source.crow, source.nnz)
+
+
+def pack(source: Source) -> dict[str, Tensor]:
+    index = torch.int32 if max(source.nnz, source.columns) < 1 << 31 else torch.int64
+    if source.given is not None:
+        copies = (
+            array.detach().to(source.device, kind, copy=True).contiguous()
+            for array, kind in zip(source.given, (index, index, source.dtype), strict=True)
+        )
+        return CsrArrays(*copies)._asdict()
+    col, values, done = source.zeros(source.nnz, dtype=index), source.zeros(source.nnz), 0
+    for slab in source.slabs():
+        part = slice(done, done := done + len(slab.col))
+        col[part], values[part] = slab.col, slab.values
+    return CsrArrays(source.crow.to(index), col, values)._asdict()
+
+
+def numbers(tensors: Mapping[str, Tensor]) -> dict[str, int]:
+    return _numbers(tensors["crow"], len(tensors["col"]))
+
+
+def is_sound(tensors: Mapping[str, Tensor], shape: tuple[int, int]) -> bool:
+    """Raises in place of False, to name the row."""
+    caller = "torch_spmm: the checkpoint's matrix"
+    torch.ops.spmm._csr_validate(tensors["crow"], tensors["col"], shape[1], caller)
     return True
-
-
-def longest_row(source: Source) -> int:
-    """The entries of the longest row; or just a bound, where no kernel would gain from it."""
-    is_useful = source.suits_gpu_kernels and source.nnz > 0
-    return int(source.arrays.crow.diff().max()) if is_useful else source.nnz
-
-
-def pack(source: Source) -> Packing:
-    return Packing(source.arrays._asdict(), {"longest_row": longest_row(source)})
-
-
-def unpack(packing: Packing, shape: tuple[int, int], dtype: torch.dtype) -> CsrArrays:
-    return CsrArrays(**packing.tensors)
-
-
-def write_values(source: Source, packing: Packing) -> None:
-    packing.tensors["values"].copy_(source.arrays.values)

@@ -1,13 +1,16 @@
-"""Compressed tensor-core tiles; see csrc/kernels/prepared/tiles/layout.cpp."""
+"""Compressed tensor-core tiles; see csrc/kernels/prepared/tiles/view.h."""
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
-from ..._csr_arrays import CsrArrays, compress, entry_rows
-from ..source import Packing, Source
+from ..source import Slab, Source
 
 ROWS, COLUMNS = 32, 64
+_SIZE = ROWS * COLUMNS
 _BANKS = 32
+_PADDING = -1
 
 
 def _places(device: torch.device) -> Tensor:
@@ -20,63 +23,59 @@ def _places(device: torch.device) -> Tensor:
     return ((fragment * 32 + lane) * 4 + register) * 2 + k % 2
 
 
+def tile_counts(shape: tuple[int, int]) -> tuple[int, int]:
+    return -(-shape[0] // ROWS), -(-shape[1] // COLUMNS)
+
+
 def suits_band_kernels(source: Source) -> bool:
-    is_half = source.arrays.values.element_size() == 2
-    return is_half and source.options.may_pad and source.suits_gpu_kernels
+    return source.dtype.itemsize == 2 and source.options.is_weight and source.suits_gpu_kernels
 
 
-def is_allowed(source: Source) -> bool:
-    tiles = -(-source.rows // ROWS) * -(-source.columns // COLUMNS)
-    fits = 4 * tiles + 8 * source.nnz <= source.budget and source.nnz < 1 << 30
-    return suits_band_kernels(source) and fits
+def are_pointers(pointers: Tensor, end: int) -> bool:
+    return bool(pointers[0] == 0 and pointers[-1] == end and (pointers.diff() >= 0).all())
 
 
-def pack(source: Source) -> Packing | None:
-    """Beside the parts, `sources` has the CSR entry behind each of theirs. Repeats do not suit."""
-    nnz, device = source.nnz, source.arrays.col.device
-    band_tiles = -(-source.columns // COLUMNS)
-    tiles = -(-source.rows // ROWS) * band_tiles
-    row, col = source.coordinates()
-    place = _places(device)[row % ROWS, col % COLUMNS]
-    size = ROWS * COLUMNS
-    # Sorted by tile and then by the bank of shared memory that the place is in.
-    in_banks = place // 2 % _BANKS * (size // _BANKS) + place // (2 * _BANKS) * 2 + place % 2
-    keys, order = ((row // ROWS * band_tiles + col // COLUMNS) * size + in_banks).sort()
-    bounds = torch.searchsorted(keys, torch.arange(tiles + 1, device=device) * size)
-    starts = torch.nn.functional.pad(((bounds.diff() + 3) // 4).cumsum(0), (1, 0))
-    repeats, fours = torch.stack([(keys.diff() == 0).any(), starts[-1]]).tolist()
-    if repeats or 4 * (tiles + 1) + 32 * fours > source.budget:
-        return None
-
-    # Each bank's first entry, then each one's second, and so on.
-    banks = keys // (size // _BANKS)
-    rank = torch.arange(nnz, device=device) - torch.searchsorted(banks, banks)
-    order = order[(keys // size * size + rank * _BANKS + banks % _BANKS).argsort()]
-    # A warp stores the same one of every lane's four together, so those get neighbours.
-    tile = entry_rows(4 * starts, 4 * fours)
-    within = torch.arange(4 * fours, device=device) - 4 * starts[tile]
-    lanes = (starts[tile + 1] - starts[tile] - within // 128 * 32).clamp(max=32)
-    first = bounds[tile] + within // 128 * 128 + within % 128 // 4
-    wanted = first + within % 4 * lanes
-    sources = order[torch.where(wanted < bounds[tile + 1], wanted, first)].int()
-    tensors = {"starts": starts.int(), "entries": place[sources].int() << 16, "sources": sources}
-    write_values(source, packing := Packing(tensors, {"fours": fours}))
-    return packing
+def _tile_of_each(slab: Slab, across: int) -> Tensor:
+    return (slab.first + slab.row) // ROWS * across + slab.col // COLUMNS
 
 
-def unpack(packing: Packing, shape: tuple[int, int], dtype: torch.dtype) -> CsrArrays:
-    starts, entries = packing.tensors["starts"], packing.tensors["entries"]
-    size, band_tiles = ROWS * COLUMNS, -(-shape[1] // COLUMNS)
-    element = _places(entries.device).flatten().argsort()[(entries >> 16) % size]
-    keys = entry_rows(4 * starts.long(), len(entries)) * size + element
-    keys, place = keys.unique(return_inverse=True)  # the padding repeats entries
-    values = entries.new_empty(len(keys), dtype=dtype).index_put_(
-        (place,), entries.view(dtype)[::2]
-    )
-    row = keys // size // band_tiles * ROWS + keys % size // COLUMNS
-    return compress(row, keys // size % band_tiles * COLUMNS + keys % COLUMNS, values, shape[0])
+def survey(source: Source) -> dict[str, int] | None:
+    """It counts on the most padding."""
+    bands, across = tile_counts(source.shape)
+    fours = (source.nnz + 3 * min(bands * across, source.nnz)) // 4
+    return {"fours": fours} if suits_band_kernels(source) else None
 
 
-def write_values(source: Source, packing: Packing) -> None:
-    values = source.arrays.values
-    packing.tensors["entries"].view(values.dtype)[::2] = values[packing.tensors["sources"]]
+def pack(source: Source) -> dict[str, Tensor]:
+    bands, across = tile_counts(source.shape)
+    counts = source.zeros(bands * across + 1, dtype=torch.int64)
+    for slab in source.slabs():
+        counts.index_add_(0, _tile_of_each(slab, across) + 1, torch.ones_like(slab.col))
+    starts = ((counts + 3) // 4).cumsum(0)
+    values = source.zeros(4 * int(starts[-1]))
+    places = torch.full_like(values, _PADDING, dtype=torch.int16)
+    table = _places(source.device)
+    for slab in source.slabs():
+        place, tile = table[slab.row % ROWS, slab.col % COLUMNS], _tile_of_each(slab, across)
+        # In each tile: the first entry of each bank of shared memory, then the second, and so on.
+        banks, order = (tile * _BANKS + place // 2 % _BANKS).sort(stable=True)
+        every = torch.arange(len(order), device=source.device)
+        rank = every - torch.searchsorted(banks, banks)
+        order = order[(banks // _BANKS * _SIZE + rank * _BANKS + banks % _BANKS).argsort()]
+        tile = tile[order]
+        rank = every - torch.searchsorted(tile, tile)
+        # A warp stores the same one of every lane's four together, so those get neighbours.
+        lanes = (starts[tile + 1] - starts[tile] - rank // 128 * 32).clamp(max=32)
+        slot = 4 * starts[tile] + rank // 128 * 128 + rank % 128 % lanes * 4 + rank % 128 // lanes
+        places[slot], values[slot] = place[order].short(), slab.values[order]
+    return {"starts": starts.int(), "places": places.view(torch.int32), "values": values}
+
+
+def numbers(tensors: Mapping[str, Tensor]) -> dict[str, int]:
+    return {"fours": tensors["values"].numel() // 4}
+
+
+def is_sound(tensors: Mapping[str, Tensor], shape: tuple[int, int]) -> bool:
+    places = tensors["places"].view(torch.int16)
+    are_inside = bool(((places >= _PADDING) & (places < _SIZE)).all())
+    return are_inside and are_pointers(tensors["starts"], len(places) // 4)

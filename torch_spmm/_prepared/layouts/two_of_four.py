@@ -1,12 +1,12 @@
-"""At most two entries in every four columns; see csrc/kernels/prepared/two_of_four/layout.cpp."""
+"""At most two entries in every four columns; see csrc/kernels/prepared/two_of_four/view.h."""
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
-from ..._csr_arrays import CsrArrays
-from ..source import Packing, Source
-from .dense import from_dense, scattered
-from .tiles import COLUMNS, ROWS, suits_band_kernels
+from ..source import Slab, Source
+from .tiles import COLUMNS, ROWS, suits_band_kernels, tile_counts
 
 # The axes of the kept pairs, as they lie in the matrix. A tile has two halves of 16 rows and two of
 # 32 columns; `high`, `middle` and `low` are the bits of a four's number within its half.
@@ -23,66 +23,47 @@ def _in_order(pairs: Tensor, order: str) -> Tensor:
     return pairs.view(*sizes.values()).permute(*map(list(_AXES).index, order.split()))
 
 
-def _padded(rows: int, columns: int) -> tuple[int, int]:
-    return -(-rows // ROWS) * ROWS, -(-columns // COLUMNS) * COLUMNS
+def _in_fours(source: Source, slab: Slab, values: Tensor) -> Tensor:
+    """Padded to whole tiles."""
+    bands, across = tile_counts((slab.rows, source.columns))
+    padded = values.new_zeros(bands * ROWS, across * COLUMNS)
+    return padded.index_put_((slab.row, slab.col), values).view(bands * ROWS, -1, 4)
 
 
-def _marks(source: Source) -> tuple[Tensor, Tensor]:
-    """Each entry's place in the matrix padded to whole tiles, and which places have an entry."""
-    (height, width), (row, col) = _padded(source.rows, source.columns), source.coordinates()
-    places = row * width + col
-    marks = places.new_zeros(height * width, dtype=torch.bool)
-    return places, marks.index_fill_(0, places, True).view(-1, width // 4, 4)
+def _marks(source: Source, slab: Slab) -> Tensor:
+    return _in_fours(source, slab, torch.ones_like(slab.col, dtype=torch.bool))
 
 
-def _chosen(marks: Tensor) -> Tensor:
-    """Two rising columns of each four, which cover its entries."""
-    one, two, three, four = marks.unbind(2)
-    first = torch.where(one, 0, torch.where(two, 1, 2))
-    second = torch.where(four | (first == 2), 3, torch.where(three, 2, 1 + first))
-    return torch.stack([first, second], 2)
-
-
-def _values(source: Source, places: Tensor, marks: Tensor, chosen: Tensor) -> Tensor:
-    dense = scattered(source.arrays.values, places, marks.numel()).view(marks.shape)
-    return _in_order(dense.gather(2, chosen), _VALUES).flatten()
-
-
-def _shifts(like: Tensor) -> Tensor:
-    return torch.arange(0, 32, 2, device=like.device)
-
-
-def is_allowed(source: Source) -> bool:
-    height, width = _padded(source.rows, source.columns)
-    fits = (
-        2 * source.nnz <= source.rows * source.columns and height * width * 9 // 8 <= source.budget
-    )
-    return suits_band_kernels(source) and fits
-
-
-def pack(source: Source) -> Packing | None:
-    places, marks = _marks(source)
-    if marks.sum(2, dtype=torch.uint8).max() > 2:
+def survey(source: Source) -> dict[str, int] | None:
+    """Below a sixteenth kept it is far larger than the tiles."""
+    if not suits_band_kernels(source) or not 2 <= source.rows * source.columns / source.nnz <= 16:
         return None
-    chosen = _chosen(marks)
-    words = (_in_order(chosen, _PLACES).reshape(-1, 16) << _shifts(chosen)).sum(1).int()
-    return Packing({"values": _values(source, places, marks, chosen), "places": words}, {})
+    fours = (_marks(source, slab).sum(2, dtype=torch.uint8) for slab in source.slabs())
+    return {} if all(each.max() <= 2 for each in fours) else None
 
 
-def unpack(packing: Packing, shape: tuple[int, int], dtype: torch.dtype) -> CsrArrays:
-    values, words = packing.tensors["values"], packing.tensors["places"]
-    height, width = _padded(*shape)
+def pack(source: Source) -> dict[str, Tensor]:
+    bands, across = tile_counts(source.shape)
+    values = source.zeros(bands, across * ROWS * COLUMNS // 2)
+    pairs = source.zeros(bands, values.shape[1] // 16, dtype=torch.int32)
+    shifts = torch.arange(0, 32, 2, device=source.device)
+    for slab in source.slabs():
+        # Two rising columns of each four, which cover its entries.
+        one, two, three, four = _marks(source, slab).unbind(2)
+        first = torch.where(one, 0, torch.where(two, 1, 2))
+        second = torch.where(four | (first == 2), 3, torch.where(three, 2, 1 + first))
+        chosen = torch.stack([first, second], 2)
+        own = slice(slab.first // ROWS, slab.first // ROWS + len(chosen) // ROWS)
+        kept = _in_fours(source, slab, slab.values).gather(2, chosen)
+        values[own] = _in_order(kept, _VALUES).flatten(1)
+        pairs[own] = (_in_order(chosen, _PLACES).reshape(-1, pairs.shape[1], 16) << shifts).sum(2)
+    return {"pairs": pairs.flatten(), "values": values.flatten()}
 
-    def as_pairs(flat: Tensor, order: str) -> Tensor:
-        view = _in_order(pairs := flat.new_empty(height, width // 4, 2), order)
-        view.copy_(flat.view(view.shape))
-        return pairs
 
-    chosen = as_pairs(words[:, None] >> _shifts(words) & 3, _PLACES)
-    dense = values.new_zeros(height, width // 4, 4).scatter_(2, chosen, as_pairs(values, _VALUES))
-    return from_dense(dense.view(height, width)[: shape[0], : shape[1]])
+def numbers(tensors: Mapping[str, Tensor]) -> dict[str, int]:
+    return {}
 
 
-def write_values(source: Source, packing: Packing) -> None:
-    places, marks = _marks(source)
-    packing.tensors["values"].copy_(_values(source, places, marks, _chosen(marks)))
+def is_sound(tensors: Mapping[str, Tensor], shape: tuple[int, int]) -> bool:
+    words = tensors["pairs"]
+    return all((words >> at & 3).lt(words >> at + 2 & 3).all() for at in range(0, 32, 4))

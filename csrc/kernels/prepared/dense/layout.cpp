@@ -12,8 +12,7 @@ namespace {
 
 constexpr Part kParts[] = {{"values", Element::kValue}};
 
-std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& /*numbers*/,
-                           const Device& /*device*/) {
+std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& /*numbers*/) {
   return Sizes{p.rows * p.inner};
 }
 
@@ -35,9 +34,9 @@ double cublas_time(const csr::Problem& p, bool tf32) {
   const double n = columns(p);
   const double multiplying = dense_elements(p) * n / products_per_microsecond;
   if (!plain_float) return 3 + std::max(reading, multiplying);
-  // SGEMM is far from both limits on a few columns, and further with a fused bias: at 4096 x 4096
-  // and 16 columns it takes 53 us without one and 94 with, where reading takes 25.
-  const double slack = n > 8 && p.input.data != nullptr ? 2.9 : n > 4 ? 1.7 : 1;
+  // SGEMM is far from both limits on a few columns: at 4096 x 4096 and 16 columns it takes 53 us,
+  // where reading takes 25.
+  const double slack = n > 4 ? 1.7 : 1;
   return 3 + std::min(n, 64.0) / 4 + std::max(slack * reading, multiplying);
 }
 
@@ -58,12 +57,7 @@ constexpr Path kPaths[] = {
 
 }  // namespace
 
-const Layout kDense{.name = "dense",
-                    .id = 6,
-                    .version = 1,
-                    .parts = kParts,
-                    .sizes = sizes,
-                    .paths = kPaths,
-                    .is_plain = true};
+const Layout kDense{
+    .name = "dense", .id = 6, .version = 1, .parts = kParts, .sizes = sizes, .paths = kPaths};
 
 }  // namespace spmm::prepared

@@ -8,44 +8,48 @@
 // Needs sm_80, and a column-major b whose columns are aligned, whole vectors.
 #include "kernels/common/mma.cuh"
 #include "kernels/prepared/band.cuh"
+#include "kernels/prepared/expand.cuh"
+#include "kernels/prepared/tiles/view.h"
 
 namespace spmm::prepared {
 namespace {
 
 constexpr int kInFlight = 3;  // fours of entries per lane
-constexpr int kPlaces = kTileRows * kTileColumns;
+constexpr int kPlaces = Tiles::kPlaces;
 constexpr int kFragments = kPlaces / (16 * 16);  // two halves of the rows, by four steps along k
 static_assert(kPlaces * 2 == kWarpBytes);
 
-// The parts that layout.cpp describes.
-struct Tiles {
-  const int32_t* starts;    // [tiles + 1]
-  const uint32_t* entries;  // [4 * fours]
-  int64_t fours;
-};
-
 // A tile's entries, in fours.
-struct Run {
+struct Range {
   int begin;
   int end;
 };
 
-__device__ void fetch(uint4 (&fours)[kInFlight], const Tiles& tiles, int first, int end) {
+struct Four {
+  uint2 places;
+  uint2 values;
+};
+
+__device__ void fetch(Four (&fours)[kInFlight], const Tiles& tiles, int first, int end) {
 #pragma unroll
   for (int i = 0; i < kInFlight; ++i) {
     const int at = first + i * kWarp + threadIdx.x % kWarp;
-    if (at < end) fours[i] = load_streaming<uint4>(tiles.entries + 4 * int64_t{at});
+    if (at >= end) continue;
+    fours[i] = {load_streaming<uint2>(static_cast<const uint2*>(tiles.places) + at),
+                load_streaming<uint2>(static_cast<const uint2*>(tiles.values) + at)};
   }
 }
 
-__device__ void scatter(const uint4 (&fours)[kInFlight], int first, int end, uint16_t* buffer) {
+__device__ void scatter(const Four (&fours)[kInFlight], int first, int end, uint16_t* buffer) {
+  const auto put_two = [&](uint32_t places, uint32_t values) {
+    if ((places & 0xffff) < kPlaces) buffer[places & 0xffff] = static_cast<uint16_t>(values);
+    if (places < kPlaces << 16) buffer[places >> 16] = static_cast<uint16_t>(values >> 16);
+  };
 #pragma unroll
   for (int i = 0; i < kInFlight; ++i) {
     if (first + i * kWarp + static_cast<int>(threadIdx.x % kWarp) >= end) break;
-    const uint32_t entries[] = {fours[i].x, fours[i].y, fours[i].z, fours[i].w};
-#pragma unroll
-    for (const uint32_t entry : entries)
-      buffer[(entry >> 16) % kPlaces] = static_cast<uint16_t>(entry);
+    put_two(fours[i].places.x, fours[i].values.x);
+    put_two(fours[i].places.y, fours[i].values.y);
   }
 }
 
@@ -62,22 +66,22 @@ __global__ void __launch_bounds__(kWarps* kWarp, 1)
   admit_next_kernel();
 
   const auto [band_tiles, first_tile, end_tile] = TileRun(p);
-  const int32_t* starts = tiles.starts + int64_t{blockIdx.x} * band_tiles;
   const auto start_of = [&, end_tile = end_tile](int tile) {
-    return max(min(starts[min(tile, end_tile)], static_cast<int>(tiles.fours)), 0);
+    return tiles.start(blockIdx.x, min(tile, end_tile));
   };
-  Run run{start_of(first_tile), start_of(first_tile + 1)};
+  Range run{start_of(first_tile), start_of(first_tile + 1)};
   const int last_four = start_of(end_tile);
-  uint4 fours[kInFlight];
+  Four fours[kInFlight];
   fetch(fours, tiles, run.begin, run.end);
-  for (int at = run.begin + lane * 8; at < last_four; at += kWarp * 8) {
-    prefetch(tiles.entries + 4 * int64_t{at});
+  for (int at = run.begin + lane * 16; at < last_four; at += kWarp * 16) {
+    prefetch(static_cast<const uint2*>(tiles.places) + at);
+    prefetch(static_cast<const uint2*>(tiles.values) + at);
   }
 
   float sums[2][kEights][4] = {};
 #pragma unroll 1
   for (int tile = first_tile; tile < end_tile; ++tile) {
-    const Run next{run.end, start_of(tile + 2)};
+    const Range next{run.end, start_of(tile + 2)};
     const bool empty = run.begin >= run.end;
     // A lane's eight adjacent elements serve two steps along k; the places are laid out to match.
     uint4 b[kEights][2] = {};
@@ -110,11 +114,12 @@ __global__ void __launch_bounds__(kWarps* kWarp, 1)
 }  // namespace
 
 void run_tiles(const Product& product, const Launch& launch) {
-  const auto& [parts, numbers] = product.packed;
-  const Tiles tiles{static_cast<const int32_t*>(parts[0]), static_cast<const uint32_t*>(parts[1]),
-                    numbers[0]};
-  launch_bands("the tile kernel", product.problem, tiles, launch.stream,
+  launch_bands("the tile kernel", product.problem, Tiles(product), launch.stream,
                []<typename T>(Type<T>, auto eights) { return tiles_kernel<T, eights.value>; });
+}
+
+void expand_entries(const Product& product, const Slab& slab, const Launch& launch) {
+  expand_tiles<Tiles>(product, slab, launch);
 }
 
 }  // namespace spmm::prepared

@@ -1,26 +1,22 @@
-// Half-precision weights as compressed tiles of 32 x 64, for a few rows of x at a time. It
-// multiplies absent entries as zeros.
-//
-// Tiles run along each band of 32 rows. `starts` gives the first entry of each, counting in fours:
-// a tile's entries are padded to a multiple of four by repeating some. An entry is its place in the
-// tile << 16 | the bits of its value.
+// The layout that view.h describes.
 #include <algorithm>
 
-#include "kernels/prepared/costs.h"
+#include "kernels/prepared/tiles/view.h"
 
 namespace spmm::prepared {
 
 void run_tiles(const Product& product, const Launch& launch);
+void expand_entries(const Product& product, const Slab& slab, const Launch& launch);
 
 namespace {
 
-constexpr Part kParts[] = {{"starts", Element::kInt32}, {"entries", Element::kInt32}};
+constexpr Part kParts[] = {
+    {"starts", Element::kInt32}, {"places", Element::kInt32}, {"values", Element::kValue}};
 constexpr std::string_view kNumbers[] = {"fours"};
 
-std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& numbers,
-                           const Device& /*device*/) {
+std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& numbers) {
   if (numbers[0] < 0 || numbers[0] >= 1 << 30) return std::nullopt;
-  return Sizes{tile_count(p) + 1, 4 * numbers[0]};
+  return Sizes{tile_count(p) + 1, 2 * numbers[0], 4 * numbers[0]};
 }
 
 // Clocks for a tile, for each column of b and for a full tile's entries. At 4096 x 4096 with 10%
@@ -41,6 +37,8 @@ extern const Layout kTiles{.name = "tiles",
                            .parts = kParts,
                            .numbers = kNumbers,
                            .sizes = sizes,
-                           .paths = kPaths};
+                           .paths = kPaths,
+                           .expand = SPMM_IF_CUDA(expand_entries),
+                           .expand_on_cpu = expand_tiles_on_cpu<Tiles>};
 
 }  // namespace spmm::prepared

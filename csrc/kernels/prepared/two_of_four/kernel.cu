@@ -5,15 +5,11 @@
 // column-major b whose columns are aligned, whole vectors.
 #include "kernels/common/mma.cuh"
 #include "kernels/prepared/band.cuh"
+#include "kernels/prepared/expand.cuh"
+#include "kernels/prepared/two_of_four/view.h"
 
 namespace spmm::prepared {
 namespace {
-
-// The parts that layout.cpp describes.
-struct TwoOfFour {
-  const void* values;
-  const void* places;
-};
 
 // The tensor cores want each four adjacent elements in two neighbouring lanes, two in each.
 __device__ uint4 share_fours(uint4 own) {
@@ -36,8 +32,7 @@ __device__ Weights fetch(const TwoOfFour& layout, int64_t tile) {
     weights.values[i / 2][i % 2] = load_streaming<uint4>(static_cast<const uint4*>(layout.values) +
                                                          (tile * 4 + i) * kWarp + lane);
   }
-  weights.places =
-      load_streaming<uint2>(static_cast<const uint2*>(layout.places) + tile * kWarp + lane);
+  weights.places = load_streaming<uint2>(layout.pairs + 2 * (tile * kWarp + lane));
   return weights;
 }
 
@@ -76,10 +71,13 @@ __global__ void __launch_bounds__(kWarps* kWarp, 1)
 }  // namespace
 
 void run_two_of_four(const Product& product, const Launch& launch) {
-  const TwoOfFour layout{product.packed.parts[0], product.packed.parts[1]};
   launch_bands(
-      "the 2:4 kernel", product.problem, layout, launch.stream,
+      "the 2:4 kernel", product.problem, TwoOfFour(product), launch.stream,
       []<typename T>(Type<T>, auto eights) { return two_of_four_kernel<T, eights.value>; });
+}
+
+void expand_two_of_four(const Product& product, const Slab& slab, const Launch& launch) {
+  expand_tiles<TwoOfFour>(product, slab, launch);
 }
 
 }  // namespace spmm::prepared

@@ -1,24 +1,20 @@
-// Half-precision weights with at most two entries in every four adjacent columns, for the sparse
-// tensor cores. It multiplies absent entries as zeros.
-//
-// For each tile of each band, in the order of MMA fragments: 2 KiB of `values`, and in `places` two
-// bits for each, which give its column among its four.
+// The layout that view.h describes.
 #include <algorithm>
 
-#include "kernels/prepared/costs.h"
+#include "kernels/prepared/two_of_four/view.h"
 
 namespace spmm::prepared {
 
 void run_two_of_four(const Product& product, const Launch& launch);
+void expand_two_of_four(const Product& product, const Slab& slab, const Launch& launch);
 
 namespace {
 
-constexpr Part kParts[] = {{"values", Element::kValue}, {"places", Element::kInt32}};
+constexpr Part kParts[] = {{"pairs", Element::kInt32}, {"values", Element::kValue}};
 
-std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& /*numbers*/,
-                           const Device& /*device*/) {
+std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& /*numbers*/) {
   const int64_t kept = tile_count(p) * kTileRows * kTileColumns / 2;
-  return Sizes{kept, kept / 16};
+  return Sizes{kept / 16, kept};
 }
 
 // Clocks for a tile, and for each column of b. At 4096 x 4096 an H100 gives 1.76x, 1.60x and 1.29x
@@ -32,7 +28,13 @@ constexpr Path kPaths[] = {
 
 }  // namespace
 
-extern const Layout kTwoOfFour{
-    .name = "two_of_four", .id = 4, .version = 1, .parts = kParts, .sizes = sizes, .paths = kPaths};
+extern const Layout kTwoOfFour{.name = "two_of_four",
+                               .id = 4,
+                               .version = 1,
+                               .parts = kParts,
+                               .sizes = sizes,
+                               .paths = kPaths,
+                               .expand = SPMM_IF_CUDA(expand_two_of_four),
+                               .expand_on_cpu = expand_tiles_on_cpu<TwoOfFour>};
 
 }  // namespace spmm::prepared

@@ -1,0 +1,110 @@
+// Multiplies by stored blocks, or by blocks that are made from the CSR arrays for the call.
+#include "kernels/common/mma.cuh"
+#include "kernels/csr/matrix.cuh"
+#include "kernels/prepared/band.cuh"
+#include "kernels/prepared/blocks/view.h"
+#include "kernels/prepared/expand.cuh"
+
+namespace spmm::prepared {
+namespace {
+
+using tile::kBlock;
+
+// The warps take a strip's blocks in turn; band.cuh has the rest. A lane's eight adjacent weights
+// serve two steps along k, as its elements of b do. Bound by latency, and then by device memory.
+template <typename T, int kEights>  // of columns of b
+__global__ void __launch_bounds__(kWarps* kWarp, 1)
+    band_kernel(const __grid_constant__ csr::Problem p, const Blocks blocks) {
+  extern __shared__ float totals[];
+  await_previous_kernel();
+  admit_next_kernel();
+
+  float sums[2][kEights][4] = {};
+  const int end = blocks.start(blockIdx.x + 1);
+#pragma unroll 1
+  for (int64_t block = blocks.start(blockIdx.x) + threadIdx.x / kWarp; block < end;
+       block += kWarps) {
+    const int step = blocks.steps[block];
+    uint4 rows[4];  // eight apart
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      rows[i] = load_streaming<uint4>(static_cast<const uint4*>(blocks.values) +
+                                      (block * 4 + i) * kWarp + lane_index());
+    }
+#pragma unroll
+    for (int eight = 0; eight < kEights; ++eight) {
+      const uint4 x = load_eight<T>(p, blockIdx.y * kEights + eight, int64_t{step} * kBlock);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const uint4 upper = rows[2 * half];
+        const uint4 lower = rows[2 * half + 1];
+        mma<T>(sums[half][eight], {upper.x, lower.x, upper.y, lower.y}, x.x, x.y);
+        mma<T>(sums[half][eight], {upper.z, lower.z, upper.w, lower.w}, x.z, x.w);
+      }
+    }
+  }
+  store_band<T>(p, sums, totals);
+}
+
+constexpr int kScatterThreads = 128;
+
+// A thread block takes a row, which has no repeats.
+template <typename T>
+__global__ void __launch_bounds__(kScatterThreads)
+    scatter_kernel(const __grid_constant__ csr::Problem p, const Blocks blocks, T* values) {
+  await_previous_kernel();
+  admit_next_kernel();
+  csr::Matrix<T> a(p, 0);
+  const csr::Span span = a.span(blockIdx.x);
+  for (int64_t at = span.begin + threadIdx.x; at < span.end; at += kScatterThreads) {
+    const auto [column, weight] = a.entry_at(at);
+    const int64_t block = blocks.find(blockIdx.x / kBlock, static_cast<int>(column / kBlock));
+    if (block < 0) {
+      __assert_fail("the indices have changed", "call refresh()", 0, "torch_spmm.PreparedMatrix");
+    }
+    values[(block * kBlock + blockIdx.x % kBlock) * kBlock + column % kBlock] = narrow<T>(weight);
+  }
+  a.report();
+}
+
+void multiply_blocks(const Product& product, const Blocks& blocks, const Launch& launch) {
+  tile::Problem t = transposed(product);
+  t.live = blocks.words;
+  t.strip_starts = blocks.strips;
+  t.a = {blocks.values, 0, 1, kBlock};
+  t.packed_columns = blocks.count * kBlock;
+  launch.run(product.device, t);
+}
+
+}  // namespace
+
+void run_blocks(const Product& product, const Launch& launch) {
+  multiply_blocks(product, Blocks(product), launch);
+}
+
+void run_band_of_blocks(const Product& product, const Launch& launch) {
+  launch_bands("the band kernel", product.problem, Blocks(product), launch.stream,
+               []<typename T>(Type<T>, auto eights) { return band_kernel<T, eights.value>; });
+}
+
+void run_block_plan(const Product& product, const Launch& on) {
+  const csr::Problem& p = product.problem;
+  Blocks blocks(product);
+  const int64_t size = int64_t{blocks.count} * kBlockSize;
+  void* values = on.allocate(size * element_bytes(p.dtype));
+  if (size != p.nnz) {
+    check_cuda(cudaMemsetAsync(values, 0, size * element_bytes(p.dtype), on.stream), "zeroing");
+  }
+  dispatch_dtype(p.dtype, [&]<typename T>(Type<T>) {
+    launch("scattering into blocks", scatter_kernel<T>, {dim3(p.rows), kScatterThreads}, on.stream,
+           p, blocks, static_cast<T*>(values));
+  });
+  blocks.values = values;
+  multiply_blocks(product, blocks, on);
+}
+
+void expand_blocks(const Product& product, const Slab& slab, const Launch& launch) {
+  expand_tiles<Blocks>(product, slab, launch);
+}
+
+}  // namespace spmm::prepared

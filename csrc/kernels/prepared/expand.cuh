@@ -1,0 +1,73 @@
+// Writes a layout of tiles into a slab. A warp gathers a tile in shared memory, and stores it in
+// whole lines. Bound by device memory. slab.h says what a view is.
+#pragma once
+
+#include "kernels/common/launch.cuh"
+#include "kernels/common/numeric.cuh"
+#include "kernels/prepared/launch.h"
+#include "kernels/prepared/slab.h"
+
+namespace spmm::prepared {
+
+template <typename Bits>
+constexpr int kExpandingWarps = 8 / sizeof(Bits);
+
+template <typename Bits, typename View>
+__global__ void __launch_bounds__(kExpandingWarps<Bits>* kWarp)
+    expand_tiles_kernel(const View view, const Slab slab, int64_t inner, bool has_vectors) {
+  constexpr int kAcross = kTileColumns / kVector<Bits>;
+  // One vector more in each line spreads a column over the banks.
+  __shared__ uint4 shared[kExpandingWarps<Bits>][kTileRows][kAcross + 1];
+  const int lane = lane_index();
+  auto& lines = shared[threadIdx.x / kWarp];
+#pragma unroll
+  for (int i = lane; i < kTileRows * kAcross; i += kWarp) lines[i / kAcross][i % kAcross] = {};
+  await_previous_kernel();
+  admit_next_kernel();
+
+  const auto tile = static_cast<int>(blockIdx.x * kExpandingWarps<Bits> + threadIdx.x / kWarp);
+  const int64_t top = int64_t{blockIdx.y} * kTileRows;
+  const int64_t left = int64_t{tile} * kTileColumns;
+  if (left >= inner) return;
+  const auto at = [&](int row, int column) -> Bits& {
+    return reinterpret_cast<Bits*>(lines[row])[column];
+  };
+  __syncwarp();
+  view.template visit<Bits>((slab.first_row + top) / kTileRows, tile, lane, kWarp,
+                            [&](int row, int column, Bits bits) { at(row, column) = bits; });
+  __syncwarp();
+
+  Bits* corner = static_cast<Bits*>(slab.data) + top * inner + left;
+  const auto is_inside = [&](int row, int column) {
+    return top + row < slab.rows && left + column < inner;
+  };
+  if (has_vectors) {
+#pragma unroll
+    for (int i = lane; i < kTileRows * kAcross; i += kWarp) {
+      const int row = i / kAcross;
+      const int column = i % kAcross * kVector<Bits>;
+      if (!is_inside(row, column)) continue;
+      *reinterpret_cast<uint4*>(corner + row * inner + column) = lines[row][i % kAcross];
+    }
+    return;
+  }
+  for (int i = lane; i < kTileRows * kTileColumns; i += kWarp) {
+    const int row = i / kTileColumns;
+    const int column = i % kTileColumns;
+    if (is_inside(row, column)) corner[row * inner + column] = at(row, column);
+  }
+}
+
+template <typename View>
+void expand_tiles(const Product& product, const Slab& slab, const Launch& on) {
+  const csr::Problem& p = product.problem;
+  dispatch_bits(p.dtype, [&]<typename Bits>(Bits) {
+    const dim3 grid(ceil_div(p.inner, kTileColumns * kExpandingWarps<Bits>),
+                    ceil_div(slab.rows, kTileRows));
+    launch("expanding the matrix", expand_tiles_kernel<Bits, View>,
+           {grid, kExpandingWarps<Bits> * kWarp}, on.stream, View(product), slab, p.inner,
+           p.inner % kVector<Bits> == 0);
+  });
+}
+
+}  // namespace spmm::prepared

@@ -1,0 +1,45 @@
+// Some rows of a matrix with their zeros, and how a layout of tiles is written into them.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/prepared/costs.h"
+
+namespace spmm::prepared {
+
+// Values that move together. `Bits` is an unsigned integer of a value's size.
+template <typename Bits, int N>
+struct alignas(sizeof(Bits) * N < kVectorBytes ? sizeof(Bits) * N : kVectorBytes) Run {
+  Bits at[N];
+};
+
+template <typename Body>
+void dispatch_bits(DType dtype, Body&& body) {
+  if (element_bytes(dtype) == 2) return body(uint16_t{});
+  if (element_bytes(dtype) == 4) return body(uint32_t{});
+  body(uint64_t{});
+}
+
+// A layout's view has `visit<Bits>(band, tile, lane, lanes, put)`, which calls `put(row, column,
+// bits)` for one lane's share of a tile's values. Whatever the parts hold, those lie in the tile.
+template <typename View>
+void expand_tiles_on_cpu(const Product& product, const Slab& slab) {
+  const csr::Problem& p = product.problem;
+  const View view(product);
+  std::memset(slab.data, 0, slab.rows * p.inner * element_bytes(p.dtype));
+  dispatch_bits(p.dtype, [&]<typename Bits>(Bits) {
+    for (int64_t top = 0; top < slab.rows; top += kTileRows) {
+      for (int64_t left = 0; left < p.inner; left += kTileColumns) {
+        const auto put = [&](int row, int column, Bits bits) {
+          if (top + row >= slab.rows || left + column >= p.inner) return;
+          static_cast<Bits*>(slab.data)[(top + row) * p.inner + left + column] = bits;
+        };
+        view.template visit<Bits>((slab.first_row + top) / kTileRows,
+                                  static_cast<int>(left / kTileColumns), 0, 1, put);
+      }
+    }
+  });
+}
+
+}  // namespace spmm::prepared

@@ -1,0 +1,174 @@
+"""The one copy of a matrix's values, and every way in which it changes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._csr_arrays import CsrArrays
+from .._origin import Origin, tied
+from .._tensors import DTYPES, setting_up
+from . import plan
+from .plan import Form
+from .source import Options, Source, row_ranges
+
+Operands = tuple[list[Tensor], tuple[int, ...], int, int]
+
+
+def _describe(tensors: Iterable[Tensor]) -> list[object]:
+    return [(each.shape, each.dtype, each.device) for each in tensors]
+
+
+def multiply(
+    matrix: Operands,
+    b: Tensor,
+    input: Tensor | None = None,
+    *,
+    beta: float = 1.0,
+    alpha: float = 1.0,
+    reduce: str = "sum",
+    activation: str | None = None,
+    linear: bool = False,
+    path: str | None = None,
+) -> Tensor:
+    result: Tensor = torch.ops.spmm._prepared_product.default(
+        *matrix, b, input, beta, alpha, reduce, activation or "none", linear, path
+    )
+    return result
+
+
+class Storage:
+    """A prepared matrix and a layer's weight are views of this. It waits for the device, but for
+    `operands` and `rows`.
+    """
+
+    def __init__(self, form: Form, tensors: dict[str, Tensor]) -> None:
+        self.form = form
+        self.tensors = tensors  # a prepared matrix's buffers, so it may hold others too
+        self.origin: Origin | None = None
+        self.weight: Callable[[], Any] = lambda: None  # a weak link from a prepared matrix
+        self._retired: list[Tensor] = []
+
+    @classmethod
+    def of(cls, source: Source) -> "Storage":
+        with setting_up():
+            return cls(*plan.pack(source))
+
+    @property
+    def values(self) -> Tensor:
+        return self.tensors["values"]
+
+    def own(self) -> dict[str, Tensor]:
+        return {part: self.tensors[part] for part in self.form.parts}
+
+    def operands(self, tensors: Mapping[str, Any] | None = None) -> Operands:
+        """The operators' arguments for this matrix, or for other tensors in its form."""
+        form, tensors = self.form, tensors or self.tensors
+        if self.origin is not None:
+            tensors = {**tensors, "values": tied(tensors["values"], self.origin)}
+        return [tensors[part] for part in form.parts], form.plan, *form.shape
+
+    def with_values(self, values: Tensor) -> "Storage":
+        """It shares the indices, unless `values` is on another device."""
+        indices = {part: each.to(values.device) for part, each in self.own().items()}
+        return Storage(self.form, indices | {"values": values})
+
+    def rows(self, first: int = 0, count: int | None = None) -> Tensor:
+        """A dense copy of some rows, from a multiple of 32."""
+        rows, columns = self.form.shape
+        count = rows if count is None else count
+        result: Tensor = torch.ops.spmm._prepared_rows.default(
+            [*self.own().values()], self.form.plan, rows, columns, first, count
+        )
+        return result
+
+    def source(self, like: Tensor, options: Options) -> Source:
+        is_csr = self.form.layouts[0] == "csr"
+        arrays = CsrArrays(*(self.tensors[name] for name in CsrArrays._fields)) if is_csr else None
+        return Source(arrays or self.rows, self.form.shape, like, options)
+
+    def refill(self, source: Source, *, in_place: bool = True) -> None:
+        """Changes nothing unless all of the packing succeeds. Where the new tensors have the old
+        sizes they go into the old memory, so that captured graphs follow.
+        """
+        new, old = Storage.of(source), self.own()
+        fits = in_place and new.form.parts == self.form.parts
+        if fits and _describe(new.own().values()) == _describe(old.values()):
+            with setting_up():
+                for part, tensor in old.items():
+                    tensor.copy_(new.tensors[part])
+            self.form = new.form
+            return
+        self.keep_for_graphs(self)
+        self._replace(new)
+
+    def keep_for_graphs(self, old: "Storage") -> None:
+        """Keeps alive what captured graphs read of a storage that this one replaces."""
+        own = (each for each in old.own().values() if each.is_cuda)
+        self._retired = [*old._retired, *filter(torch.ops.spmm._was_captured, own)]
+
+    def _replace(self, new: "Storage") -> None:
+        for part in self.form.parts:
+            del self.tensors[part]
+        self.tensors.update(new.own())
+        self.form = new.form
+
+    def load(self, stored: "Storage", *, assigns: bool) -> None:
+        """From a checked matrix of the same shape."""
+        own, new = self.own(), stored.own()
+        is_alike = own.keys() == new.keys() and own["values"].shape == new["values"].shape
+        indices = own.keys() - {"values"}
+        may_copy = is_alike and not assigns and indices and not self.values.is_meta
+        if may_copy and all(torch.equal(own[each], new[each].to(own[each])) for each in indices):
+            with setting_up():
+                self.values.copy_(stored.values)
+            return
+        like = stored.values if assigns else self.values
+        if like.is_meta:  # as a parameter there takes nothing
+            return
+        self.refill(stored.source(like, self.form.options), in_place=not assigns)
+
+    def write(self, dense: Tensor) -> None:
+        """Takes the elements of a dense matrix, in the present pattern if that covers them."""
+        if self.values.is_meta:
+            return
+        with setting_up():
+            dense, count = dense.to(self.values), self.values.numel()
+            # Expanding the values' numbers shows where each one lies.
+            numbers = torch.arange(1, count + 1, dtype=torch.float64, device=dense.device)
+            numbered, found = self.with_values(numbers), dense.new_zeros(count + 1)
+            ranges = row_ranges(self.form.shape)
+            for first, rows in ranges:
+                places = numbered.rows(first, rows).long().clamp_(max=count)
+                found[places[places > 0]] = dense[first : first + rows][places > 0]
+            gathered = self.with_values(found[1:].clone())
+            if all(
+                gathered.rows(first, rows).allclose(dense[first : first + rows], 0, 0, True)
+                for first, rows in ranges
+            ):
+                self.values.copy_(gathered.values.view_as(self.values))
+            else:
+                self.refill(Source.of_dense(dense, self.values, self.form.options))
+
+    def convert(self, fn: Callable[[Tensor], Tensor]) -> None:
+        """Applies a function of `Module._apply`, and chooses the layout anew for its result."""
+        with setting_up():
+            values, (shape, options, *_) = fn(self.values), self.form
+            if values.dtype not in DTYPES:
+                raise RuntimeError(f"torch_spmm: cannot hold values of dtype {values.dtype}")
+            if values is self.values:
+                for each in self.own().values() if values.is_cpu and values.is_shared() else ():
+                    each.share_memory_()  # type: ignore[no-untyped-call]
+            elif values.is_meta:
+                self._replace(self.with_values(values))
+            elif self.values.is_meta:  # to_empty: there are no entries yet
+                crow = torch.zeros(shape[0] + 1, dtype=torch.int64, device=values.device)
+                empty = CsrArrays(crow, crow[:0], values.flatten()[:0])
+                self._replace(Storage.of(Source(empty, shape, values, options)))
+            else:
+                self._replace(Storage.of(self.with_values(values).source(values, options)))
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "Storage":
+        with setting_up():
+            return Storage(self.form, {part: each.clone() for part, each in self.own().items()})
