@@ -22,7 +22,7 @@ every_holding = pytest.mark.parametrize("layouts", plan.HOLDINGS, ids="+".join)
 
 def holding(*layouts):
     """While it lasts, every matrix is packed so, whether that pays on its device or not."""
-    return mock.patch.object(plan, "choose", lambda source: layouts)
+    return mock.patch.object(plan, "choose", return_value=layouts)
 
 
 def prepared_with_block_plan(a):

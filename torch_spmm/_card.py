@@ -18,4 +18,4 @@ def card_of(tensor: Tensor) -> Card:
         return Card(None, 0)
     about = torch.cuda.get_device_properties(tensor.device)
     gpu = about.multi_processor_count, about.shared_memory_per_block_optin  # type: ignore[attr-defined]
-    return Card(gpu, int(torch.ops.spmm._generation(tensor)))
+    return Card(gpu, int(torch.ops.spmm._generation(torch.empty(0, device=tensor.device))))

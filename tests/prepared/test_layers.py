@@ -180,7 +180,8 @@ def test_bad_edges(options, message):
 
 def test_explain_follows_autocast(device):
     a, x = random_pruned(256, 256, 0.1, device), torch.randn(256, 256, device=device)
-    for make in (torch.clone, SparseLinear, lambda a: torch_spmm.nn.SpikeLinear(a.to_dense())):
+    kinds = torch.clone, torch_spmm.prepare, lambda a: torch_spmm.nn.SpikeLinear(a.to_dense())
+    for make in kinds:
         expected, matrix = torch_spmm.explain(make(a.bfloat16()), x.bfloat16()), make(a)
         with torch.autocast(device, torch.bfloat16):
             assert torch_spmm.explain(matrix, x.bfloat16()).kernel == expected.kernel

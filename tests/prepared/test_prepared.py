@@ -225,6 +225,22 @@ def test_our_own_dense_kernel(batch, layout):
 
 
 @pytest.mark.cuda
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    "shape", [(1, 66, 2), (33, 130, 70), (120, 1094, 4050), (250, 4100, 2052)], ids=str
+)
+def test_weights_that_are_split_in_registers(shape):
+    """On Hopper, these take each size of block of the fused kernel."""
+    batch, inner, width = shape
+    weight, x = (random_dense(rows, inner, device="cuda").abs() for rows in (width, batch))
+    weight[1], x[0] = weight[1] * 1e-37, x[0] * 1e30
+    p = _from_ampere(weight, "dense")
+    assert_matmul(p._multiply(x, linear=True, path="split"), x, weight.t())
+    x[0, 1] = torch.inf
+    assert_equal(p._multiply(x, linear=True, path="split")[0], weight[:, 1] * torch.inf)
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize("path", ["csr", "blocks", "dense"])
 def test_new_values_reach_every_path_and_a_captured_graph(path):
     a = random_pruned(256, 1024, 0.3, "cuda", torch.float16)

@@ -1,7 +1,7 @@
 """The private operators that exported programs hold calls of.
 
-`_prepared_product`, `_tile_linear`, `_spike_product`, `_lif` and `_gemm_into` are current, and may only
-gain arguments with defaults. This defines those that earlier releases exported.
+`_prepared_product`, `_tile_linear`, `_spike_product`, `_lif` and `_gemm_into` are current, and may
+only gain arguments with defaults. This defines those that earlier releases exported.
 """
 
 from collections.abc import Sequence

@@ -276,9 +276,14 @@ bool takes_panel(const Problem& p, const Gpu& gpu) {
   // cases that the rule was fitted on.
   const double odd = p.width % vector_elements(p.dtype) == 0 ? 1 : 1.2;
   // Both times are in clocks. `staged` has a fixed cost of 20,000.
-  const double staged = odd * (20'000 + staged_clocks(p, gpu) * real(p.shares_a() ? p.batch : 1));
+  const double staged = scattering_clocks(p, gpu) +
+                        odd * (20'000 + staged_clocks(p, gpu) * real(p.shares_a() ? p.batch : 1));
   constexpr double kMargin = 1.12;  // allows for rows that are less even than random ones
   return kMargin * panel_clocks(p, gpu) < staged;
+}
+
+double scattering_clocks(const Problem& p, const Gpu& gpu) {
+  return p.out_col_stride == 1 ? 0 : 2.5 * real(p.rows * p.width) / gpu.multiprocessors;
 }
 
 double staged_clocks(const Problem& p, const Gpu& gpu) {

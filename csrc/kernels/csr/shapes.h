@@ -23,6 +23,9 @@ bool takes_panel(const Problem& problem, const Gpu& gpu);
 double staged_clocks(const Problem& problem, const Gpu& gpu);
 double panel_clocks(const Problem& problem, const Gpu& gpu);
 
+// What the staged kernel takes more to store a transposed result, an element at a time.
+double scattering_clocks(const Problem& problem, const Gpu& gpu);
+
 // Fills in all of `choice` but its kernel and reason.
 void shape_launch(const Problem& problem, const Gpu& gpu, const Overrides& overrides,
                   Choice& choice);

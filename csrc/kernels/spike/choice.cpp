@@ -39,27 +39,16 @@ bool can_stack(const Problem& p, int generation) {
          stacked_inner(p.inner) < tile::kMaxSize && generation >= tile::kAmpere;
 }
 
-int fused_rows(const Problem& p, const Gpu& gpu, int generation) {
-  const Dense& w = p.weight;
-  const int64_t stride = w.col_stride == 1 ? w.row_stride : w.row_stride == 1 ? w.col_stride : 1;
-  const bool has_pairs = (p.inner | p.width | stride) % 2 == 0 &&
-                         reinterpret_cast<uintptr_t>(w.data) % (2 * sizeof(float)) == 0;
-  if (generation < tile::kHopper || !has_pairs) return 0;
+fused::Problem fused_problem(const Problem& p) { return {p.batch, p.inner, p.width, p.weight}; }
+
+std::optional<fused::Choice> fused_choice(const Problem& p, const Gpu& gpu, int generation) {
   // In microseconds. Splitting moves 10 bytes a weight, and stacking 4 more for each spike.
   const double weights = static_cast<double>(p.inner) * p.width;
   const auto batch = static_cast<double>(p.batch);
-  double least = 6 + (10 * weights + 4 * batch * p.inner) / 2.7e6 +
-                 3 * weights * std::max(batch, 128.0) / (2.9e6 * gpu.multiprocessors);
-  int best = 0;
-  for (const int rows : {32, 64, 128}) {
-    const int64_t blocks = ceil_div(p.batch, rows) * ceil_div(p.width, kFusedOutputs);
-    const double block =
-        3 + static_cast<double>(ceil_div(p.inner, kFusedStep)) * (0.4 + rows / 400.0);
-    const double time = static_cast<double>(ceil_div(blocks, gpu.multiprocessors)) * block;
-    if (time < least) best = rows;
-    least = std::min(least, time);
-  }
-  return best;
+  const double by_cublas = 8 + (10 * weights + 4 * batch * p.inner) / 2.5e6 +
+                           3 * weights * std::max(batch, 128.0) / (2.9e6 * gpu.multiprocessors);
+  const auto choice = fused::choose(fused_problem(p), gpu, generation);
+  return choice && choice->time < by_cublas ? choice : std::nullopt;
 }
 
 int64_t slab_rows(const Problem& p, int64_t bytes_per_row) {
@@ -83,7 +72,7 @@ Choice choose(const Problem& p, const Gpu& gpu, int generation, bool tf32) {
   // rows to pay where the weights are split in a pass of their own.
   const bool is_worth_it = products >= 1e9 && products / p.inner * kLargeTerms >= 2.5e8;
   if (can_stack(p, generation) && !tf32 && is_worth_it &&
-      p.batch >= (fused_rows(p, gpu, generation) != 0 ? 32 : 256)) {
+      p.batch >= (fused_choice(p, gpu, generation) ? 32 : 256)) {
     return {Kernel::kTensor, "three bfloat16 products are faster than one in float32"};
   }
   return {Kernel::kDense, "the dense product is as fast"};

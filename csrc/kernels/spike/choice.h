@@ -5,6 +5,7 @@
 #include <array>
 #include <string_view>
 
+#include "kernels/fused/choice.h"
 #include "kernels/spike/problem.h"
 
 namespace spmm::spike {
@@ -30,12 +31,10 @@ int64_t slice_end(int64_t inner, int64_t begin);
 // Whether the product can go through bfloat16 terms. tile/choice.h defines the generations.
 bool can_stack(const Problem& problem, int generation);
 
-// The fused kernel's inputs in a step, and outputs in a block.
-constexpr int kFusedStep = 64;
-constexpr int kFusedOutputs = 64;
+fused::Problem fused_problem(const Problem& problem);
 
-// The rows in a block of the fused kernel; or 0 if it cannot run, or cuBLAS is faster.
-int fused_rows(const Problem& problem, const Gpu& gpu, int generation);
+// The fused kernel's launch, if it can run and is faster than splitting the weights for cuBLAS.
+std::optional<fused::Choice> fused_choice(const Problem& problem, const Gpu& gpu, int generation);
 
 // A product that converts or splits an operand takes at most this much scratch for each of the two.
 // These give the most rows of spikes, and columns of weights, that it then takes at a time.

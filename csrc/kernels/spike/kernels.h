@@ -19,7 +19,7 @@ void stack_weights(const Problem& problem, void* terms, int64_t stride, cudaStre
 void stack_spikes(const Problem& problem, bool is_fused, void* stacked, uint32_t* live,
                   cudaStream_t stream);
 
-// Multiplies such spikes and adds the bias, with no activation. `rows` is from `fused_rows`.
-void run_fused(const Problem& problem, int rows, const void* spikes, cudaStream_t stream);
+// Writes the fused kernel's sums and the bias to `out`, with no activation.
+void add_slices(const Problem& problem, const float* sums, int slices, cudaStream_t stream);
 
 }  // namespace spmm::spike

@@ -1,10 +1,10 @@
-// Makes the bfloat16 operands of a float32 product of spikes; choice.h says what their inner
-// dimension holds. Both kernels are bound by
+// Makes the bfloat16 operands of a float32 product of spikes, and finishes the fused kernel's sums.
+// choice.h says what the operands' inner dimension holds. These kernels are bound by
 // device memory, and take float32 weights and spikes (or spikes as bytes) of any strides.
 #include "kernels/common/launch.cuh"
 #include "kernels/common/reduction.cuh"
+#include "kernels/fused/terms.cuh"
 #include "kernels/spike/kernels.h"
-#include "kernels/spike/terms.cuh"
 #include "kernels/tile/problem.h"
 
 namespace spmm::spike {
@@ -16,10 +16,18 @@ constexpr uint16_t kOne = 0x3f80;  // 1.0 in bfloat16
 // more the tensor cores cut off: with all eight bits of bfloat16, up to 25 times SGEMM's error.
 constexpr int kKeptBits = 1 + 8 + 1;  // the sign, the exponent and one of the fraction
 
-__device__ void store_terms(float x, uint16_t* target, int64_t apart) {
-  const Terms terms(x);
+// Stores the terms of eight adjacent floats. They go smallest first, as tensor cores cut off where
+// they add.
+template <typename Read>
+__device__ void store_terms(const Read& read, uint16_t* target, int64_t apart) {
+  Pack<float, 8> floats;
 #pragma unroll
-  for (int term = 0; term < 3; ++term) target[term * apart] = terms.bits[term] >> 16;
+  for (int i = 0; i < 8; ++i) floats.at[fused::place_of(i)] = read(i);
+  const tile::Terms terms = fused::cut_off_terms(floats);
+#pragma unroll
+  for (int term = 0; term < 3; ++term) {
+    *reinterpret_cast<uint4*>(target + term * apart) = terms.at[2 - term];
+  }
 }
 
 // A block splits 64 x 64 weights, or the bias and the padding after them. It reads along whichever
@@ -40,11 +48,11 @@ __global__ void __launch_bounds__(kThreads)
     return is_inside ? data[k * matrix.row_stride + n * matrix.col_stride] : 0;
   };
   if (first_k >= padded) {
-    const int64_t n = first_n + threadIdx.x;
-    if (threadIdx.x >= kSide || n >= stride) return;
+    const int64_t n = first_n + threadIdx.x * 8;
+    if (threadIdx.x >= kSide / 8 || n >= stride) return;
     uint16_t* tail = terms + 3 * padded * stride + n;
-    store_terms(at(p.bias, 0, n), tail, stride);
-    for (int row = 3; row < 8; ++row) tail[row * stride] = 0;
+    store_terms([&](int i) { return at(p.bias, 0, n + i); }, tail, stride);
+    for (int row = 3; row < 8; ++row) *reinterpret_cast<uint4*>(tail + row * stride) = {};
     return;
   }
 
@@ -62,19 +70,30 @@ __global__ void __launch_bounds__(kThreads)
     const int k = i / 8;
     const int n = i % 8 * 8;
     if (first_k + k >= padded || first_n + n >= stride) continue;
-    Pack<uint16_t, 8> packed[3];
-#pragma unroll
-    for (int j = 0; j < 8; ++j) {
-      const Terms own(square[k][n + j]);
-#pragma unroll
-      for (int term = 0; term < 3; ++term) packed[term].at[j] = own.bits[term] >> 16;
-    }
-#pragma unroll
-    for (int term = 0; term < 3; ++term) {
-      uint16_t* target = terms + (term * padded + first_k + k) * stride + first_n + n;
-      *reinterpret_cast<uint4*>(target) = same_bits<uint4>(packed[term]);
-    }
+    store_terms([&](int j) { return square[k][n + j]; },
+                terms + (first_k + k) * stride + first_n + n, padded * stride);
   }
+}
+
+// A thread adds up the slices of two adjacent results, and their bias.
+__global__ void __launch_bounds__(kThreads)
+    add_slices_kernel(const __grid_constant__ Problem p, const float2* sums, int slices) {
+  await_previous_kernel();
+  admit_next_kernel();
+  const unsigned at = blockIdx.x * kThreads + threadIdx.x;
+  const int64_t pairs = p.batch * p.width / 2;
+  if (at >= pairs) return;
+  float2 total{};
+  if (const auto* bias = static_cast<const float*>(p.bias.data)) {
+    const int64_t n = 2 * at % p.width;
+    total = {bias[n * p.bias.col_stride], bias[(n + 1) * p.bias.col_stride]};
+  }
+#pragma unroll 4
+  for (int slice = 0; slice < slices; ++slice) {
+    const float2 part = sums[slice * pairs + at];
+    total = {total.x + part.x, total.y + part.y};
+  }
+  static_cast<float2*>(p.out)[at] = total;
 }
 
 template <typename Spike>
@@ -137,7 +156,7 @@ __global__ void __launch_bounds__(kThreads)
     if (first_row + 4 * pass >= p.batch) continue;
     const uint4 eight = is_live ? uint4{} : packed[pass];
     if (is_fused) {
-      const int64_t pitch = round_up(p.inner, kFusedStep);
+      const int64_t pitch = round_up(p.inner, fused::kStep);
       *reinterpret_cast<uint4*>(stacked + (first_row + 4 * pass) * pitch + k) = eight;
     }
     if (is_fused || k >= padded) continue;
@@ -171,6 +190,12 @@ void stack_weights(const Problem& p, void* terms, int64_t stride, cudaStream_t s
   const dim3 grid((ceil_div(p.inner, 64) + 1) * ceil_div(stride, 64));
   launch("splitting the weights", stack_weights_kernel, {grid, kThreads}, stream, p,
          static_cast<uint16_t*>(terms), stride);
+}
+
+void add_slices(const Problem& p, const float* sums, int slices, cudaStream_t stream) {
+  launch("adding up slices", add_slices_kernel,
+         {dim3(ceil_div(p.batch * p.width / 2, kThreads)), kThreads}, stream, p,
+         reinterpret_cast<const float2*>(sums), slices);
 }
 
 void stack_spikes(const Problem& p, bool is_fused, void* stacked, uint32_t* live,

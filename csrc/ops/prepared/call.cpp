@@ -206,7 +206,7 @@ Tensor PreparedCall::multiply_rows(const Tensor& dense, int64_t first) const {
   // With a fused bias, SGEMM on these widths takes up to twice as long on an H100.
   const bool is_plain = args_.alpha == 1 && args_.beta == 1;
   if (is_plain && device_.gpu && p.dtype == DType::kFloat32 && !device_.tf32 && p.width > 8 &&
-      p.width <= 64) {
+      p.width <= 256) {
     return activate(p.activation, at::matmul(left, right).add_(bias));
   }
   // cuBLASLt fuses a bias and ReLU. Its GELU is only the approximate one.

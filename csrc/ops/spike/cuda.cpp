@@ -3,6 +3,7 @@
 #include <ATen/ops/mm.h>
 #include <c10/cuda/CUDAGuard.h>
 
+#include "kernels/fused/run.h"
 #include "kernels/spike/kernels.h"
 #include "ops/common/on_cuda.h"
 #include "ops/spike/call.h"
@@ -38,22 +39,22 @@ void multiply_by_cublas(const SpikeCall& call, const Tensor& stacked, Tensor out
 // values.
 void multiply_terms(const SpikeCall& call, const Tensor& out, const Gpu& gpu) {
   spike::Problem p = call.problem();
-  const int fused_rows = spike::fused_rows(p, gpu, tile::loaded_generation());
   const at::DataPtr words = allocate_on_cuda(tile::live_bytes(p.inner, p.batch));
   auto* live = call.is_binary() ? nullptr : static_cast<uint32_t*>(words.get());
-  {
-    const int64_t pitch =
-        fused_rows != 0 ? round_up(p.inner, spike::kFusedStep) : spike::stacked_inner(p.inner);
-    const Tensor stacked = out.new_empty({p.batch, pitch}, at::kBFloat16);
-    spike::stack_spikes(p, fused_rows != 0, stacked.mutable_data_ptr(), live, current_stream());
-    if (fused_rows != 0) {
-      p.out = out.mutable_data_ptr();
-      spike::run_fused(p, fused_rows, stacked.const_data_ptr(), current_stream());
-    } else {
-      in_slabs(call, out, 1, spike::slab_columns(p), [&](const SpikeCall& part, const Tensor& to) {
-        multiply_by_cublas(part, stacked, to);
-      });
-    }
+  if (const auto choice = spike::fused_choice(p, gpu, tile::loaded_generation())) {
+    const fused::Problem f = spike::fused_problem(p);
+    const at::DataPtr spikes = allocate_on_cuda(f.x_bytes());
+    const at::DataPtr sums = allocate_on_cuda(choice->sums_bytes(f));
+    p.out = out.mutable_data_ptr();
+    spike::stack_spikes(p, true, spikes.get(), live, current_stream());
+    fused::run(f, *choice, spikes.get(), static_cast<float*>(sums.get()), current_stream());
+    spike::add_slices(p, static_cast<float*>(sums.get()), choice->slices, current_stream());
+  } else {
+    const Tensor stacked = out.new_empty({p.batch, spike::stacked_inner(p.inner)}, at::kBFloat16);
+    spike::stack_spikes(p, false, stacked.mutable_data_ptr(), live, current_stream());
+    in_slabs(call, out, 1, spike::slab_columns(p), [&](const SpikeCall& part, const Tensor& to) {
+      multiply_by_cublas(part, stacked, to);
+    });
   }
   if (live != nullptr) {
     MatrixProduct rest = call.product();

@@ -36,9 +36,7 @@ double expected_time(const Product& product) {
   }
   const double reading = real(p.nnz) * (4 + element_bytes(p.dtype)) / kBytesPerMicrosecond;
   const double staging = real(p.nnz) * (p.width == 1 ? 0.55 : 1.2) / gpu.multiprocessors;
-  // A transposed result is stored an element at a time.
-  const double scattering =
-      p.out_col_stride == 1 ? 0 : 1.5 * real(p.rows * p.width) / gpu.multiprocessors;
+  const double scattering = csr::scattering_clocks(p, gpu);
   const double clocks = (1.15 * csr::staged_clocks(p, gpu) + staging + scattering) * real(p.batch);
   return 3 + repacking_time(p) + std::max(reading, clocks / kClocksPerMicrosecond);
 }

@@ -1,8 +1,8 @@
-// The matrix with its zeros, by rows. The path "split" is our own float32 kernel, and "dense" is
+// The layout that view.h describes. The path "split" is our own float32 kernels, and "dense" is
 // PyTorch's product.
 #include <algorithm>
 
-#include "kernels/prepared/costs.h"
+#include "kernels/prepared/dense/view.h"
 
 namespace spmm::prepared {
 
@@ -16,10 +16,20 @@ std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& /*numbers*/) {
   return Sizes{p.rows * p.inner};
 }
 
-// The part is missing where the values would have to be cast or copied first.
 bool can_split(const Product& product) {
-  return product.packed.parts[0] != nullptr && product.problem.dtype == DType::kFloat32 &&
-         !product.device.tf32 && suits_tile_kernels(product);
+  return product.problem.dtype == DType::kFloat32 && !product.device.tf32 &&
+         suits_tile_kernels(product);
+}
+
+// The input is split in a pass of its own, which moves ten bytes for each element.
+double fused_time(const Product& product, const fused::Choice& choice) {
+  return 2 + 10 * real(product.problem.inner) * columns(product.problem) / kBytesPerMicrosecond +
+         choice.time;
+}
+
+double split_time(const Product& product) {
+  const std::optional<fused::Choice> choice = fused_choice(product);
+  return choice ? fused_time(product, *choice) : tile_kernel_time(product, 1);
 }
 
 // At 4096 x 4096 x 4096, an H100 makes 4.3e8 products a microsecond in bfloat16, 2.2e8 in TF32 and
@@ -49,13 +59,30 @@ double pytorch_time(const Product& product) {
 }
 
 constexpr Path kPaths[] = {
-    {"split", can_split, [](const Product& product) { return tile_kernel_time(product, 1); },
-     SPMM_IF_CUDA(run_split)},
+    {"split", can_split, split_time, SPMM_IF_CUDA(run_split)},
     // A close call goes to this, which is what the user had before.
     {"dense", [](const Product& product) { return product.problem.reduce == Reduce::kSum; },
      pytorch_time, nullptr, 0.9}};
 
 }  // namespace
+
+fused::Problem fused_problem(const Product& product) {
+  const csr::Problem& p = product.problem;
+  return {.batch = p.width,
+          .inner = static_cast<int>(p.inner),
+          .width = static_cast<int>(p.rows),
+          .weight = {product.packed.parts[0], 0, 1, p.inner},
+          .planes = 3};
+}
+
+std::optional<fused::Choice> fused_choice(const Product& product) {
+  const auto& [p, packed, device] = product;
+  // On a sum of up to 64 products, splitting is not as accurate.
+  if (p.b.row_stride != 1 || p.out_row_stride != 1 || p.inner <= 64) return std::nullopt;
+  const auto choice = fused::choose(fused_problem(product), *device.gpu, device.generation);
+  const bool wins = choice && fused_time(product, *choice) < tile_kernel_time(product, 1);
+  return wins ? choice : std::nullopt;
+}
 
 const Layout kDense{
     .name = "dense", .id = 6, .version = 1, .parts = kParts, .sizes = sizes, .paths = kPaths};
