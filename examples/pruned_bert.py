@@ -36,9 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     tokens = torch.randint(1000, (options.tokens // length, length), device=options.device)
     report: list[str] = []
     sparse = torch_spmm.sparsify(copy.deepcopy(dense), batch=tokens.numel(), report=report.append)
-    print(
-        f"Converted {sum(': converted' in line for line in report)} of {len(report)} linear layers."
-    )
+    print(f"Converted {sum(': converted' in line for line in report)} layers; {report[-1]}.")
     compare(
         "dense", lambda: dense(tokens).last_hidden_state, lambda: sparse(tokens).last_hidden_state
     )

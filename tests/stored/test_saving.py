@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from layout_support import holding
+from layout_support import every_holding, holding
 from support import Y, assert_equal, small_a, small_x
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 
@@ -269,3 +269,14 @@ def test_graph_replay():
     x.mul_(2)
     graph.replay()
     assert_equal(result, 2 * torch.tensor([Y] * 3))
+
+
+@every_holding
+def test_each_layout_of_the_second_format_loads(device, layouts):
+    stored = safetensors.torch.load_file(DATA / "format2.safetensors")
+    layer = SparseLinear(torch.zeros(33, 72, device=device, dtype=torch.float16))
+    prefix = "+".join(layouts) + "."
+    layer.load_state_dict(
+        {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
+    )
+    assert_equal(layer.weight.clone(), stored["expected"])

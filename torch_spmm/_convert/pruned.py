@@ -46,14 +46,15 @@ def _count_kept(weight: torch.Tensor) -> int:
 
 
 def _expected(storage: Storage, batches: Sequence[int]) -> tuple[dict[int, float], float]:
-    """By batch, the speed over that of the dense layer; and the share of its memory."""
-    form, kind = storage.form, (storage.values.dtype, card_of(storage.values))
+    """By batch, the speed over that of `nn.Linear`; and the share of its memory."""
+    form, dtype, card = storage.form, storage.values.dtype, card_of(storage.values)
     dense = plan.form_of(form.shape, form.options, form.nnz, {"dense": {}})
-    costs = {
-        each: (plan.cost(form, *kind, each), plan.cost(dense, *kind, each)) for each in batches
-    }
-    (_, size), (_, dense_size) = costs[batches[0]]
-    return {each: theirs[0] / ours[0] for each, (ours, theirs) in costs.items()}, size / dense_size
+    without_our_kernels, speeds = card._replace(generation=0), {}
+    for batch in batches:
+        time, size = plan.cost(form, dtype, card, batch)
+        dense_time, dense_size = plan.cost(dense, dtype, without_our_kernels, batch)
+        speeds[batch] = dense_time / time
+    return speeds, size / dense_size
 
 
 class _Rule:
@@ -87,14 +88,14 @@ class _Rule:
             return [], "it shares its weight with a layer that is pruned differently"
         kept = weight._nnz() if is_sparse(weight) else _count_kept(weight)
         density, biases = kept / weight.numel(), [current(linear, "bias") for linear in tied]
-        as_fast = [], f"with {density:.1%} kept, the dense product is as fast"
+        as_fast = f"with {density:.1%} kept, the dense product is as fast"
         if density > 0.5:
-            return as_fast
+            return [], as_fast
         layer = SparseLinear(weight, allow_dense=self._allow_dense, batch=self._batch)
         storage = layer.weight._storage  # type: ignore[attr-defined]
         speeds, share = _expected(storage, _BATCHES if self._batch is None else (self._batch,))
-        if max(speeds.values()) < _LEAST_GAIN:
-            return as_fast
+        if max(speeds.values()) < _LEAST_GAIN or storage.form.layouts == ("dense",):
+            return [], as_fast
         layers = [copy.deepcopy(layer, {id(layer.weight): layer.weight}) for _ in tied]
         for each, bias in zip(layers, biases, strict=True):
             each.bias = checked_bias("sparsify", bias, weight, len(weight))

@@ -159,7 +159,7 @@ class Storage:
                 raise RuntimeError(f"torch_spmm: cannot hold values of dtype {values.dtype}")
             if values is self.values:
                 for each in self.own().values() if values.is_cpu and values.is_shared() else ():
-                    each.share_memory_()  # type: ignore[no-untyped-call]
+                    each.share_memory_()
             elif values.is_meta:
                 self._replace(self.with_values(values))
             elif self.values.is_meta:  # to_empty: there are no entries yet

@@ -40,7 +40,7 @@ class PackedWeight(Tensor):
     def __new__(cls, storage: Storage, geometry: Geometry | None = None) -> "PackedWeight":
         sizes, strides, offset = geometry = geometry or _whole(storage)
         values = storage.values
-        weight: PackedWeight = Tensor._make_wrapper_subclass(  # type: ignore[assignment]
+        weight: PackedWeight = Tensor._make_wrapper_subclass(
             cls, sizes, strides, offset, dtype=values.dtype, device=values.device
         )
         weight._storage, weight._geometry = storage, geometry
@@ -51,7 +51,7 @@ class PackedWeight(Tensor):
     def parameter(cls, storage: Storage, requires_grad: bool = False) -> "PackedWeight":
         with torch.inference_mode(False):
             weight = cls(storage).requires_grad_(requires_grad)
-        weight._is_param = True  # type: ignore[attr-defined]
+        weight._is_param = True
         return weight  # type: ignore[return-value]
 
     @classmethod
@@ -195,7 +195,7 @@ def _as_conversion(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:  # noqa
 
 
 def _as_view(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
-    if torch.Tag.inplace_view in op.tags or op is aten.view.dtype:  # type: ignore[attr-defined]
+    if torch.Tag.inplace_view in op.tags or op is aten.view.dtype:
         raise RuntimeError(f"torch_spmm: a sparse weight cannot take {op}. Use a clone of it")
     weight = args[0] if args else None
     if not op.is_view or not isinstance(weight, PackedWeight):

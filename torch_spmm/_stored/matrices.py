@@ -114,7 +114,7 @@ def unpickled_weight(storage: Storage, requires_grad: bool) -> PackedWeight:
 def _pickled_weight(weight: PackedWeight) -> Any:  # noqa: ANN401
     if weight._is_whole:
         return unpickled_weight, (weight._storage, weight.requires_grad)
-    return weight.detach().clone().__reduce_ex__(2)  # type: ignore[no-untyped-call]
+    return weight.detach().clone().__reduce_ex__(2)
 
 
 copyreg.pickle(Storage, lambda each: (unpickled, (stored(each), each.form.options._asdict())))

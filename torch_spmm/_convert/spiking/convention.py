@@ -33,7 +33,7 @@ def _takes_sequences(layer: Module) -> bool:
     if is_timeless(layer):
         return False
     is_multi_step = is_a(layer, "spikingjelly", "MultiStepModule")
-    return is_multi_step or any(is_a(layer, "snntorch", name) for name in _SNNTORCH_SEQUENCES)
+    return is_multi_step or is_a(layer, "snntorch", *_SNNTORCH_SEQUENCES)
 
 
 def _takes_steps(layer: Module) -> bool:
@@ -42,7 +42,7 @@ def _takes_steps(layer: Module) -> bool:
     library = author.__module__.partition(".")[0]
     if is_a(layer, "spikingjelly", "MemoryModule"):
         return library in ("spikingjelly", "torch_spmm") and layer.step_mode == "s"
-    is_neuron = any(is_a(layer, "snntorch", name) for name in _SNNTORCH_STEPS)
+    is_neuron = is_a(layer, "snntorch", *_SNNTORCH_STEPS)
     return is_neuron and library in ("snntorch", "torch_spmm")
 
 
@@ -69,10 +69,8 @@ def check_rank(x: Tensor) -> None:
 
 def check_fit(layer: Module, x: Tensor) -> None:
     """A step that is read as a sequence usually reaches a weight with the wrong shape."""
-    fits = not isinstance(layer, torch.nn.Linear) or layer.in_features in (
-        x.shape[-1],
-        0,
-    )  # 0: lazy
+    # A lazy layer has no features yet.
+    fits = not isinstance(layer, torch.nn.Linear) or layer.in_features in (x.shape[-1], 0)
     if isinstance(layer, _CONVOLUTIONS):
         fits = x.dim() == len(layer.kernel_size) + 3
     if not fits:

@@ -1,5 +1,7 @@
 """What is known about a layer from its class, without importing any library."""
 
+from functools import lru_cache
+
 import torch
 from torch.nn import Module, modules
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
@@ -23,11 +25,17 @@ _ALONG_TIME = (
 )
 
 
-def is_a(layer: Module, library: str, name: str) -> bool:
-    return any(
-        base.__name__ == name and base.__module__.startswith(library + ".")
-        for base in type(layer).__mro__
-    )
+def _lineage(kind: type) -> frozenset[tuple[str, str]]:
+    return frozenset((base.__module__.partition(".")[0], base.__name__) for base in kind.__mro__)
+
+
+_known_lineage = lru_cache(256)(_lineage)  # every call of a model asks; the compiler takes no cache
+
+
+def is_a(layer: Module, library: str, *names: str) -> bool:
+    """Whether it is of any of that library's classes."""
+    lineage = (_lineage if torch.compiler.is_compiling() else _known_lineage)(type(layer))
+    return any((library, name) in lineage for name in names)
 
 
 def stock_class(layer: Module) -> type | None:
