@@ -92,10 +92,26 @@ def test_a_write_that_cannot_go_through_raises():
         lambda w: w.numpy().fill(0),
         lambda w: setattr(w, "data", dense.float()),
         lambda w: setattr(layer, "weight", dense[1:]),
+        torch.from_dlpack,
     ):
-        with pytest.raises((RuntimeError, ValueError)):
+        with pytest.raises((RuntimeError, ValueError, BufferError)):
             write(layer.weight)
     assert_equal(layer.weight.clone(), dense)
+
+
+def test_a_dense_layer_that_takes_its_data_raises():
+    target = torch.nn.Linear(128, 64).half()
+    target.weight.data = _layer()[0].weight.data
+    with pytest.raises(RuntimeError, match=r"Use weight.clone\(\)"):
+        target.weight * 2
+
+
+def test_refresh_packs_an_assigned_parameter():
+    layer, weight = SparseLinear(torch.eye(99), allow_dense=False), 2 * torch.eye(99)
+    layer.weight = torch.nn.Parameter(weight)
+    layer.load_state_dict(SparseLinear(2 * weight).state_dict())
+    layer.refresh()
+    assert layer.state_dict()["weight"].tolist() == [4] * 99
 
 
 def test_backward_raises_once_it_requires_a_gradient():

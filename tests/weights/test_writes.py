@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import pickle
 from functools import partial
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -121,6 +123,27 @@ def _assignment(layer, twin, folder):
     layer.weight = torch.nn.Parameter(2 * layer.weight, requires_grad=False)
 
 
+def _assignment_of_a_tensor(layer, twin, folder):
+    layer.weight = 2 * layer.weight
+
+
+def _into_a_tied_parameter(layer, twin, folder):
+    layer.weight = tied = torch.nn.Parameter(layer.weight.clone(), requires_grad=False)
+    tied.mul_(2)
+
+
+def _swap_and_restore(layer, twin, folder):
+    layer.weight.data, twin.weight.data = twin.weight.data, layer.weight.data
+    kept, layer.weight.data = layer.weight.data, twin.weight.clone()
+    layer.weight.data = kept
+
+
+def _through_a_shared_copy(layer, twin, folder):
+    if layer.weight.is_cuda:
+        pytest.skip("a process cannot open its own CUDA memory")
+    pickle.loads(ForkingPickler.dumps(layer.share_memory())).weight.mul_(2)
+
+
 def _dense_checkpoint(layer, twin, folder):
     layer.load_state_dict({"weight": 2 * layer.weight})
 
@@ -128,6 +151,8 @@ def _dense_checkpoint(layer, twin, folder):
 TO_ANY = [_mul, _through_data, _foreach, _into_the_state_dict, _load_state_dict, _load_by_assigning]
 TO_ANY += [_distributed_checkpoint, _collective, _functional_call]
 TO_WEIGHT = [_merge, _through_views, _out, _optimiser, _assignment, _dense_checkpoint]
+TO_WEIGHT += [_assignment_of_a_tensor, _into_a_tied_parameter, _swap_and_restore]
+TO_WEIGHT += [_through_a_shared_copy]
 CASES = [(name, write) for name in LAYERS for write in TO_ANY + TO_WEIGHT * (name in LINEAR)]
 
 
@@ -182,6 +207,14 @@ def test_a_write_to_the_bias_is_seen(device, kind, batch):
     assert_equal(layer(x), x + 1)
     layer.bias = torch.full_like(layer.bias, 2)
     assert_equal(layer(x), x + 2)
+
+
+@pytest.mark.parametrize("kind", [SparseLinear, SpikeLinear, TileSparseLinear])
+def test_copies_keep_ties(kind):
+    model = torch.nn.ModuleList([kind(torch.eye(40)), kind(torch.eye(40))])
+    model[1].weight = model[0].weight
+    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), model.double()):
+        assert twin[1].weight is twin[0].weight
 
 
 @pytest.mark.cuda

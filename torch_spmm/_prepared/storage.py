@@ -48,7 +48,7 @@ class Storage:
         self.tensors = tensors  # a prepared matrix's buffers, so it may hold others too
         self.origin: Origin | None = None
         self.weight: Callable[[], Any] = lambda: None  # a weak link from a prepared matrix
-        self._retired: list[Tensor] = []
+        self._retired: dict[int, Tensor] = {}
 
     @classmethod
     def of(cls, source: Source) -> "Storage":
@@ -100,13 +100,16 @@ class Storage:
                     tensor.copy_(new.tensors[part])
             self.form = new.form
             return
-        self.keep_for_graphs(self)
+        self.keep(self.captured())
         self._replace(new)
 
-    def keep_for_graphs(self, old: "Storage") -> None:
-        """Keeps alive what captured graphs read of a storage that this one replaces."""
-        own = (each for each in old.own().values() if each.is_cuda)
-        self._retired = [*old._retired, *filter(torch.ops.spmm._was_captured, own)]
+    def captured(self) -> list[Tensor]:
+        """What CUDA graphs may read of it. That must stay alive when something replaces it."""
+        own = (each for each in self.own().values() if each.is_cuda)
+        return [*self._retired.values(), *filter(torch.ops.spmm._was_captured, own)]
+
+    def keep(self, tensors: Iterable[Tensor]) -> None:
+        self._retired |= {id(each): each for each in tensors}
 
     def _replace(self, new: "Storage") -> None:
         for part in self.form.parts:

@@ -11,12 +11,15 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .._csr_arrays import check_weight, checked_csr, is_sparse
 from .plan import PARTS, Form
+from .source import Options, Source
 from .storage import Storage, multiply
 
 aten = torch.ops.aten
 Geometry = tuple[tuple[int, ...], tuple[int, ...], int]  # sizes, strides and offset
 _INNER = "_stored_"  # before a part's name, as the compiler reads it
+_USE_A_CLONE = "torch_spmm: a sparse layer's weight has no dense memory. Use weight.clone()"
 
 
 def _whole(storage: Storage) -> Geometry:
@@ -58,7 +61,7 @@ class PackedWeight(Tensor):
     def shared(cls, storage: Storage) -> "PackedWeight":
         """The same parameter for all layers on a prepared matrix, so that it is updated once."""
         weight: PackedWeight | None = storage.weight()
-        if weight is None:
+        if weight is None or weight._storage is not storage:
             weight = cls.parameter(storage)
             storage.weight = weakref.ref(weight)
         return weight.current()
@@ -78,22 +81,40 @@ class PackedWeight(Tensor):
 
     @property
     def data(self) -> Tensor:
-        return self.detach()
+        alias = self.detach()
+        if not torch.compiler.is_compiling():  # `dense.data = alias` takes the missing memory
+            torch._C._set_storage_data_ptr_access_error_msg(
+                alias.untyped_storage()._cdata, _USE_A_CLONE
+            )
+        return alias
 
     @data.setter
     def data(self, new: Tensor) -> None:
-        if isinstance(new, PackedWeight) and (new._storage, new._geometry) == (
-            self._storage,
-            self._geometry,
-        ):
-            return
+        """As for any tensor, earlier views keep the old values."""
+        is_packed = isinstance(new, PackedWeight) and new._geometry == self._geometry
         if (new.shape, new.dtype, new.device) != (self.shape, self.dtype, self.device):
             raise RuntimeError(
                 f"torch_spmm: expected a sparse weight's new data to be {self.dtype} of shape "
                 f"{tuple(self.shape)} on {self.device}, but got {new.dtype} of shape "
                 f"{tuple(new.shape)} on {new.device}. Move or cast the layer itself"
             )
-        self.detach().copy_(new.detach().to_dense())
+        if not (is_packed or self._is_whole):
+            raise RuntimeError(f"{_USE_A_CLONE}, or copy_ into this view of it")
+        options = self._storage.form.options._replace(may_pad=True, is_weight=True)
+        storage = new._storage if is_packed else Storage.of(source_of(new, options))  # type: ignore[attr-defined]
+        if storage is not self._storage:
+            storage.keep(self._storage.captured())
+            self._storage = storage
+
+    def share_memory_(self) -> "PackedWeight":
+        self._storage.convert(Tensor.share_memory_)
+        return self
+
+    def is_shared(self) -> bool:
+        return bool(self._storage.values.is_shared())
+
+    def __dlpack__(self, **options: object) -> Any:  # noqa: ANN401
+        raise BufferError(_USE_A_CLONE)
 
     def numpy(self, *, force: bool = False) -> np.ndarray[Any, Any]:
         """It is read-only, as a write into a copy would be lost."""
@@ -138,6 +159,20 @@ class PackedWeight(Tensor):
             if (result := handler(op, *args, **kwargs)) is not NotImplemented:
                 return result
         return _on_dense_copies(op, args, kwargs)
+
+
+def source_of(weight: Tensor, options: Options, like: Tensor | None = None) -> Source:
+    """A weight in any layout, to be packed for its own device and dtype or for those of `like`."""
+    check_weight("SparseLinear", "weight", weight)
+    like = weight if like is None else like
+    if isinstance(weight, PackedWeight) and weight._is_whole:
+        return weight._storage.source(like, options)
+    if not is_sparse(weight):
+        return Source.of_dense(
+            weight.clone() if isinstance(weight, PackedWeight) else weight, like, options
+        )
+    arrays = checked_csr("SparseLinear", "weight", weight)
+    return Source(arrays, (weight.shape[0], weight.shape[1]), like, options)
 
 
 def _inner(part: str) -> property:
@@ -238,6 +273,8 @@ def _on_dense_copies(op: Callable[..., Any], args: Sequence[Any], kwargs: dict[s
         return result
     if op.namespace == "c10d":
         torch.distributed.Work.unbox(tree_leaves(result)[-1]).wait()
+    elif op.namespace == "_c10d_functional":
+        tree_map_only(Tensor, torch.ops._c10d_functional.wait_tensor, result)
     for storage in written:
         if matrices[storage].shape != storage.form.shape:
             raise RuntimeError(f"torch_spmm: {op} cannot change the shape of a sparse weight")

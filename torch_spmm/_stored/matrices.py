@@ -100,7 +100,12 @@ def unpickled(state: Mapping[str, Tensor], options: Mapping[str, Any]) -> Storag
     (rows, columns), values = fetch(state, "shape").tolist(), state["values"]
     if not values.is_meta:
         matrix = checked(state, "", (rows, columns), is_weight=True)
-        return Storage.of(matrix.source(values, Options(**options)))
+        source = matrix.source(values, Options(**options))
+        if values.is_inference() or plan.choose(source) != matrix.form.layouts:
+            return Storage.of(source)
+        # The tensors themselves, which another process may share.
+        held = matrix.form.layouts, matrix.tensors, source.shape, source.options, source.nnz
+        return Storage(plan.describe(*held), matrix.tensors)
     layouts = _layouts(state, "")
     tensors = {part: state[part] for part in plan.parts_of(layouts)}
     form = plan.describe(layouts, tensors, (rows, columns), Options(**options), values.numel())

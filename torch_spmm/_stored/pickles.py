@@ -1,7 +1,7 @@
 """What the pickles of our layers hold.
 
-Each is a dictionary with `format`, `training`, and the user's own attributes under `additions`.
-SparseLinear and GraphAggregate are pickled as ordinary modules; matrices.py has their storage.
+The linear layers and GraphAggregate are pickled as ordinary modules; matrices.py has their storage.
+Any other is a dictionary with `format`, `training`, and the user's attributes under `additions`.
 """
 
 from collections.abc import Collection, Mapping
@@ -61,14 +61,8 @@ def upgrade_sparse_linear(state: dict[str, Any]) -> dict[str, Any]:
     return state | {"_parameters": own | state["_parameters"]}
 
 
-def of_dense_layer(layer: Module) -> dict[str, object]:
-    own = ["in_features", "out_features", "_path", "_origin", *_DENSE_ARGUMENTS]
-    fields = {name: getattr(layer, name) for name in (*_DENSE_ARGUMENTS, "path")}
-    return _common(layer, own) | fields
-
-
 def read_dense_layer(state: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
-    """The constructor's arguments, and the path."""
+    """From format 1: the constructor's arguments, and the path."""
     state_dicts.require_format("format", state["format"])
     return {name: state[name] for name in _DENSE_ARGUMENTS}, state["path"]
 

@@ -69,8 +69,8 @@ def checked_tensors(
 class Saved(torch.nn.Module):
     """A module that checks its part of a checkpoint before it takes any of it.
 
-    `format` and `options` are attributes, as `torch.distributed.checkpoint` and `functional_call`
-    expect of every key. Setting one only checks it.
+    `format` and `options` are attributes, as `torch.distributed.checkpoint` expects of every key.
+    Setting one, as `functional_call` may, only checks it.
     """
 
     def _like(self) -> Tensor:

@@ -64,10 +64,9 @@ class DenseWeightLayer(DenseStateLayer, HasPaths):
         like = stored.get("weight") if assigns else None
         return state_dicts.checked_tensors(state, prefix, self._own(), like)
 
-    def __getstate__(self) -> dict[str, object]:
-        return pickles.of_dense_layer(self)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_parameters" in state:
+            return super().__setstate__(state)  # type: ignore[no-untyped-call, no-any-return]
         arguments, path = pickles.read_dense_layer(state)
         DenseWeightLayer.__init__(self, **arguments)
         self.path = path

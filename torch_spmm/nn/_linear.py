@@ -7,28 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._csr_arrays import check_weight, checked_csr, is_sparse
+from .._csr_arrays import check_weight, is_sparse
 from .._origin import Origin, origin_of, tied
 from .._prepared import Options, PreparedMatrix
-from .._prepared.source import Source
 from .._prepared.storage import Storage, multiply
-from .._prepared.weight import PackedWeight
+from .._prepared.weight import PackedWeight, source_of
 from .._stored import matrices, pickles, state_dicts
 from .._stored.state_dicts import Saved, State
 from .._tensors import setting_up
 from ._layer import checked_activation, checked_bias, frozen, parameters_of
-
-
-def source_of(weight: Tensor, options: Options, like: Tensor | None = None) -> Source:
-    """A weight in any layout, to be packed for its own device and dtype or for those of `like`."""
-    check_weight("SparseLinear", "weight", weight)
-    like = weight if like is None else like
-    if isinstance(weight, PackedWeight) and weight._is_whole:
-        return weight._storage.source(like, options)
-    if not is_sparse(weight):
-        return Source.of_dense(weight, like, options)
-    arrays = checked_csr("SparseLinear", "weight", weight)
-    return Source(arrays, (weight.shape[0], weight.shape[1]), like, options)
 
 
 class SparseLinear(Saved):
@@ -46,6 +33,9 @@ class SparseLinear(Saved):
     weight: Tensor
     bias: Tensor | None
     _origin: Origin | None = None
+    # While an ordinary parameter stands in its place: the packed weight's options, and whatever
+    # captured graphs read of it.
+    _unpacked: tuple[Options, list[Tensor]] = Options(True, True, is_weight=True), []
 
     def __init__(
         self,
@@ -90,9 +80,10 @@ class SparseLinear(Saved):
         weight, bias, activation = self.weight, self.bias, self.activation
         if self._origin is not None:
             input = tied(input, self._origin)
-        is_direct = not torch.compiler.is_compiling() and type(weight) is PackedWeight
-        if is_direct and weight._is_whole and not weight.requires_grad:  # type: ignore[attr-defined]
-            matrix = weight._storage.operands()  # type: ignore[attr-defined]
+        if not torch.compiler.is_compiling() and type(weight) is PackedWeight and weight._is_whole:
+            if weight.requires_grad:
+                input = tied(input, origin_of(weight))
+            matrix = weight._storage.operands()
             return multiply(matrix, input, bias, activation=activation, linear=True)
         # A packed weight turns this into its own product, where the compiler can follow.
         result: Tensor = torch.ops.spmm._tile_linear.default(
@@ -101,9 +92,11 @@ class SparseLinear(Saved):
         return result
 
     def refresh(self) -> None:
-        """Chooses the layout again, which may pay after writes that left more zeros."""
+        """Packs an assigned parameter, or chooses the layout again for the present zeros."""
         if (packed := self._packed()) is not None:
             matrices.refresh(packed._storage)
+        elif "weight" in self._parameters:
+            self.weight = self.weight.detach()
 
     def extra_repr(self) -> str:
         return (
@@ -112,26 +105,34 @@ class SparseLinear(Saved):
         )
 
     def _packed(self) -> PackedWeight | None:
-        """None where something has swapped a plain tensor in, as `torch.nn.utils.prune` does."""
+        """None where an ordinary tensor stands in its place."""
         weight = self._parameters.get("weight")
         return weight if isinstance(weight, PackedWeight) else None
 
     def __setattr__(self, name: str, value: Any) -> None:  # noqa: ANN401
-        """Another sparse layer's weight is shared. Any other is packed, as in the constructor."""
-        packed = self._packed() if name == "weight" else None
-        if packed is not None and isinstance(value, Tensor):
-            if value.shape != packed.shape:
-                raise RuntimeError(
-                    f"SparseLinear: expected a weight of shape {tuple(packed.shape)}, "
-                    f"but got {tuple(value.shape)}"
-                )
-            if not (isinstance(value, PackedWeight) and isinstance(value, torch.nn.Parameter)):
-                options = packed._storage.form.options._replace(may_pad=True, is_weight=True)
-                storage = Storage.of(source_of(value, options))
-                storage.keep_for_graphs(packed._storage)
-                value = PackedWeight.parameter(storage)
-        is_parameter = name == "bias" and name in self._parameters
+        is_parameter = name in ("weight", "bias") and name in self._parameters
+        if is_parameter and name == "weight" and isinstance(value, Tensor):
+            value = self._next_weight(value)
         super().__setattr__(name, frozen(value) if is_parameter else value)
+
+    def _next_weight(self, value: Tensor) -> Tensor:
+        """A parameter stays itself, as others may hold it too. Any other tensor is packed."""
+        if value.shape != (shape := (self.out_features, self.in_features)):
+            raise RuntimeError(
+                f"SparseLinear: expected a weight of shape {shape}, but got {tuple(value.shape)}"
+            )
+        options, captured = self._unpacked
+        if (packed := self._packed()) is not None:
+            options = packed._storage.form.options._replace(may_pad=True, is_weight=True)
+            captured = packed._storage.captured()
+        if not isinstance(value, torch.nn.Parameter) or is_sparse(value):
+            value = PackedWeight.parameter(Storage.of(source_of(value, options)))
+        if isinstance(value, PackedWeight):
+            value._storage.keep(captured if value is not packed else [])
+            vars(self).pop("_unpacked", None)
+        else:
+            self._unpacked = options, captured
+        return value
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "SparseLinear":
         with setting_up():
@@ -166,7 +167,11 @@ class SparseLinear(Saved):
 
     def _load_own(self, state: State, prefix: str, assigns: bool, missing: list[str]) -> State:
         packed, key, inner = self._packed(), prefix + "weight", prefix + "matrix."
-        shape, is_packed = (self.out_features, self.in_features), matrices.is_stored(state, inner)
+        shape = self.out_features, self.in_features
+        if (header := inner + "format") in state:
+            state_dicts.require_format(header, state_dicts.fetch(state, header).tolist())
+        is_dense = getattr(state.get(key), "shape", None) == shape and inner + "values" not in state
+        is_packed = matrices.is_stored(state, inner) and not is_dense
         if is_packed:  # format 1 had the values beside the indices
             is_twice = key in state and inner + "values" in state
             state_dicts.require(not is_twice, key, "its only weight", f"'{inner}values' too")
@@ -178,7 +183,7 @@ class SparseLinear(Saved):
             check_weight("torch_spmm", f"the checkpoint's '{key}'", weight)
             state_dicts.require(weight.shape == shape, key, f"of shape {shape}", weight.shape)
         else:
-            return state
+            return matrices.without_matrix(state, inner)
         state_dicts.checked_tensors(state, prefix, {"bias": self.bias}, weight if assigns else None)
         state = matrices.without_matrix(state, inner)
         if packed is None:
@@ -191,6 +196,10 @@ class SparseLinear(Saved):
             storage.refill(source_of(weight, storage.form.options, like), in_place=not assigns)
         self.weight = packed.current()
         return state | {key: self.weight}
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        return state | ({"_unpacked": (self._unpacked[0], [])} if "_unpacked" in state else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(pickles.upgrade_sparse_linear(state))  # type: ignore[no-untyped-call]

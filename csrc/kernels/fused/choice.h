@@ -20,7 +20,7 @@ struct Problem {
 
   // x is [planes][batch][pitch], padded with zeros.
   SPMM_HOST_DEVICE int64_t pitch() const { return round_up(inner, kStep); }
-  int64_t x_bytes() const { return 2 * planes * batch * pitch(); }
+  int64_t x_bytes() const { return 2 * batch * planes * pitch(); }
 };
 
 struct Choice {
@@ -28,7 +28,7 @@ struct Choice {
   int slices;   // of the inputs; the sums are [slices][batch][width]
   double time;  // expected microseconds, with a pass that adds the slices up
 
-  int64_t sums_bytes(const Problem& p) const { return 4 * slices * p.batch * p.width; }
+  int64_t sums_bytes(const Problem& p) const { return 4 * p.batch * slices * p.width; }
 };
 
 // Nothing if the kernel cannot run, or x and the sums together would take over kMostScratch.

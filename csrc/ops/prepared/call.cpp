@@ -51,7 +51,7 @@ void expand_csr_on_cpu(at::TensorList a, int64_t first, const Tensor& slab) {
   const int64_t columns = slab.size(1);
   validate_indices(kPrepared, a[0], a[1], columns);
   const Tensor crow = a[0].narrow(0, first, slab.size(0) + 1).to(at::kLong).contiguous();
-  const int64_t* pointers = crow.const_data_ptr<int64_t>();
+  const auto* pointers = crow.const_data_ptr<int64_t>();
   const Tensor col = a[1].contiguous();
   const Tensor values = a[2].contiguous();
   AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, slab.scalar_type(), "expand", [&] {

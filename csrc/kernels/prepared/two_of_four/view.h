@@ -30,11 +30,11 @@ struct TwoOfFour {
       const int high = run & 1;
       const auto what = static_cast<const Run<Bits, 8>*>(values)[number * 128 + run];
       const auto words =
-          reinterpret_cast<const Run<uint32_t, 4>*>(pairs)[number * 16 + row * 2 + column_half];
+          reinterpret_cast<const Run<uint32_t, 4>*>(pairs)[(number * 8 + row) * 2 + column_half];
       for (int i = 0; i < 8; ++i) {
         const int middle = i >> 2;
         const int eight = i >> 1 & 1;
-        const uint32_t word = row_half == 0 ? words.at[middle * 2] : words.at[middle * 2 + 1];
+        const uint32_t word = row_half == 0 ? words.at[i >> 1 & 2] : words.at[i >> 1 | 1];
         const uint32_t column = word >> 2 * (eight * 8 + low * 4 + high * 2 + i % 2) & 3;
         put(row_half * 16 + eight * 8 + row,
             column_half * 32 + high * 16 + middle * 8 + low * 4 + column, what.at[i]);
