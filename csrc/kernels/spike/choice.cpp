@@ -1,5 +1,4 @@
-// The selection rule; docs/spikes.md states it in words. Its thresholds are estimates. The figures
-// beside them are from an H100: a calibrated 4096 x 4096 layer over nn.Linear, with 5% firing.
+// The selection rule; docs/spikes.md states it in words. Its thresholds are estimates.
 #include "kernels/spike/choice.h"
 
 #include <algorithm>
@@ -59,10 +58,8 @@ int64_t slab_columns(const Problem& p) { return even_slab(p.width, 2 * stacked_i
 
 Choice choose(const Problem& p, const Gpu& gpu, int generation, bool tf32) {
   const int64_t weights = int64_t{p.inner} * p.width;
-  // The layer's best path runs at 4.52x for 16 rows in float32 and 2.13x for 64; in bfloat16, at
-  // 1.86x for 4 rows, 1.44x for 8 and 1.08x for 16. The rule cannot see the firing rate: at 50%,
-  // its choice in float32 falls to 0.45x the dense product. 2^18 weights are the fewest for which
-  // events are expected to pay.
+  // The rule cannot see the firing rate: at 50%, events on that many rows lose to the dense
+  // product. 2^18 weights are the fewest for which they are expected to pay.
   const int64_t few_rows = element_bytes(p.dtype) == 2 ? 4 : 32;
   if (p.batch <= few_rows && weights >= 1 << 18 && p.weight.col_stride == 1) {
     return {Kernel::kEvents, "so few rows of spikes need only some rows of the weights"};

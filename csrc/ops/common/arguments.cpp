@@ -94,6 +94,11 @@ Tensor activate(Activation activation, Tensor x) {
   return x;
 }
 
+bool adds_bias_apart(int64_t rows, const Tensor& weight) {
+  return weight.is_cuda() && weight.scalar_type() == at::kFloat && rows > 8 && rows <= 256 &&
+         weight.numel() >= 1 << 22 && !allows_tf32();
+}
+
 bool allows_tf32() {
   return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
          at::Float32Precision::TF32;

@@ -56,6 +56,10 @@ Tensor activate(Activation activation, Tensor x);
 // Whether PyTorch's setting lets float32 products on a GPU round their operands.
 bool allows_tf32();
 
+// Whether a linear layer on so many rows is faster with its bias in a pass of its own. With a fused
+// one, SGEMM takes up to twice as long on an H100 at 4096 x 4096.
+bool adds_bias_apart(int64_t rows, const Tensor& weight);
+
 // The enumerator whose name stands at the same place in `names`.
 template <typename Enum, size_t N>
 Enum parse_name(const char* op, const char* argument, std::string_view name,

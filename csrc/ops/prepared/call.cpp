@@ -203,10 +203,7 @@ Tensor PreparedCall::multiply_rows(const Tensor& dense, int64_t first) const {
     return activate(p.activation, sums.contiguous()).view(shape);
   }
   const Tensor bias = rows == p.rows ? *args_.input : args_.input->narrow(0, first, rows);
-  // With a fused bias, SGEMM on these widths takes up to twice as long on an H100.
-  const bool is_plain = args_.alpha == 1 && args_.beta == 1;
-  if (is_plain && device_.gpu && p.dtype == DType::kFloat32 && !device_.tf32 && p.width > 8 &&
-      p.width <= 256) {
+  if (args_.alpha == 1 && args_.beta == 1 && adds_bias_apart(p.width, dense)) {
     return activate(p.activation, at::matmul(left, right).add_(bias));
   }
   // cuBLASLt fuses a bias and ReLU. Its GELU is only the approximate one.

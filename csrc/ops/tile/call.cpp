@@ -77,7 +77,11 @@ void MatrixProduct::multiply_with_aten(Tensor out) const {
                          (input.stride(1) == 0 || out.size(1) == 1);
   if (adds_bias && out.stride(0) == 1) {
     Tensor rows = out.t();  // as a linear layer, whose bias cuBLASLt fuses
-    at::addmm_out(rows, input.select(1, 0), a.t(), w.t(), beta, alpha);
+    if (alpha == 1 && beta == 1 && adds_bias_apart(rows.size(0), w)) {
+      at::mm_out(rows, a.t(), w.t()).add_(input.select(1, 0));
+    } else {
+      at::addmm_out(rows, input.select(1, 0), a.t(), w.t(), beta, alpha);
+    }
   } else if (input.defined() || alpha != 1) {
     at::addmm_out(out, input.defined() ? input : out, w, a, input.defined() ? beta : 0, alpha);
   } else {

@@ -47,6 +47,16 @@ def _shares_state(layers: Sequence[Module]) -> bool:
     return len(set(stateful)) < len(stateful)
 
 
+def _outline(model: Module) -> list[object]:
+    """All of its parts that decides how it is called, and whether layers share a state."""
+    return [
+        (id(each), type(each), getattr(each, "step_mode", None), "forward" in vars(each))
+        + (tuple(_outline(each)) if each._modules else ())
+        for each in model._modules.values()
+        if each is not None
+    ]
+
+
 def _passed_on(output: Any, layer: Module, is_last: bool) -> Any:  # noqa: ANN401
     """snnTorch's neurons also return their state; it is wanted only of a last with output=True."""
     has_state = isinstance(output, tuple) and is_a(layer, "snntorch", "SpikingNeuron")
@@ -69,6 +79,7 @@ class SpikingSequential(torch.nn.Sequential):
     stepwise: bool | None = None  # None reads it from the layers
     from_rest = False
     _last_mark: tuple[object, int] | None = None
+    _surveyed: tuple[object, tuple[bool, bool]] | None = None  # an outline, and what it showed
 
     @classmethod
     def of(cls, model: Any, stepwise: bool | None, from_rest: bool) -> "SpikingSequential":  # noqa: ANN401
@@ -88,7 +99,7 @@ class SpikingSequential(torch.nn.Sequential):
         self._last_mark = None
 
     def forward(self, x: Tensor) -> Any:  # noqa: ANN401
-        layers, stepwise = _chain(self), self._is_stepwise()
+        layers, (stepwise, shares) = _chain(self), self._survey()
         if stepwise:
             convention.check_rank(x)
         if stepwise and not self.from_rest and not is_exporting():
@@ -101,7 +112,7 @@ class SpikingSequential(torch.nn.Sequential):
                 "SpikingJelly keeps its state until functional.reset_net is called on this model"
             )
             raise convention.ambiguous_call(cause)
-        return self._run(layers, stepwise, x, None, [])
+        return self._run(layers, (stepwise, shares), x, None, [])
 
     def stream(self, x: Tensor, state: Sequence[list[Tensor]] | None = None) -> tuple[Any, State]:
         """One chunk of a longer sequence, and the state to pass with the next.
@@ -114,13 +125,22 @@ class SpikingSequential(torch.nn.Sequential):
                 f"but got {len(state)}"
             )
         given, reached = None if state is None else iter(state), State()
-        return self._run(_chain(self), self._is_stepwise(), x, given, reached), reached
+        return self._run(_chain(self), self._survey(), x, given, reached), reached
 
     def _is_stepwise(self) -> bool:
         if self.stepwise is not None:
             return self.stepwise
         layers = _chain(self, keeps_hooks=False)
         return convention.is_stepwise([layer for layer in layers if not _is_ours(layer)])
+
+    def _survey(self) -> tuple[bool, bool]:
+        """Whether it is called step by step, and whether layers share a state."""
+        if torch.compiler.is_compiling():
+            return self._is_stepwise(), _shares_state(_chain(self))
+        outline = self.stepwise, _outline(self)
+        if self._surveyed is None or self._surveyed[0] != outline:
+            self._surveyed = outline, (self._is_stepwise(), _shares_state(_chain(self)))
+        return self._surveyed[1]
 
     def _state_count(self) -> int:
         layers = _chain(self)
@@ -130,13 +150,14 @@ class SpikingSequential(torch.nn.Sequential):
     def _run(
         self,
         layers: list[Module],
-        stepwise: bool,
+        survey: tuple[bool, bool],
         x: Any,  # noqa: ANN401
         given: Iterator[list[Tensor]] | None,
         reached: State,
     ) -> Any:  # noqa: ANN401
         """Takes each neuron's state from `given`, and appends its next one to `reached`."""
-        may_fuse = not (is_watched(self) or _shares_state(layers))
+        stepwise, shares_state = survey
+        may_fuse = not (shares_state or is_watched(self))
         unfused: list[Module] = []
         for layer in layers:
             if not (_is_ours(layer) or (may_fuse and _fuses(layer, stepwise))):
@@ -172,7 +193,7 @@ def _at_once(
     reached: State,
 ) -> Any:  # noqa: ANN401
     if isinstance(layer, SpikingSequential):
-        return layer._run(_chain(layer), layer._is_stepwise(), x, given, reached)
+        return layer._run(_chain(layer), layer._survey(), x, given, reached)
     if isinstance(layer, LIF | RecurrentLIF | Neuron):
         run = layer.run if isinstance(layer, Neuron) else layer
         output, state = run(_as_float(x, layer), None if given is None else next(given))

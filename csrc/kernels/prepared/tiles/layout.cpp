@@ -19,8 +19,8 @@ std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& numbers) {
   return Sizes{tile_count(p) + 1, 2 * numbers[0], 4 * numbers[0]};
 }
 
-// Clocks for a tile, for each column of b and for a full tile's entries. At 4096 x 4096 with 10%
-// kept, an H100 gives 2.06x and 1.84x the dense layer at batch 1 and 16.
+// Clocks for a tile, for each column of b and for a full tile's entries. docs/performance.md has
+// the times that they were fitted to.
 double expected_time(const Product& product) {
   const csr::Problem& p = product.problem;
   return band_time(product,

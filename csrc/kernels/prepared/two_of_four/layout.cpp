@@ -17,8 +17,7 @@ std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& /*numbers*/) {
   return Sizes{kept / 16, kept};
 }
 
-// Clocks for a tile, and for each column of b. At 4096 x 4096 an H100 gives 1.76x, 1.60x and 1.29x
-// the dense layer at batch 1, 16 and 32.
+// Clocks for a tile, and for each column of b. docs/performance.md has the measured times.
 double expected_time(const Product& product) {
   return band_time(product, 170 + 3.2 * std::min(columns(product.problem), 32.0));
 }
