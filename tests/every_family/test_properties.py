@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from layout_support import Held
 from neuron.test_lif import _eighths, _loop, _weights
 from spgemm.test_spgemm_rows import LIMITS
 from spgemm_support import Reference, product_with, spgemm, spgemm_values
@@ -75,28 +76,26 @@ def test_csr_addmm_and_prepared(device, data, beta, alpha, prepared):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("path", ["csr", "panel", "tiles", "2:4", "blocks", "split", "dense"])
+@pytest.mark.parametrize("path", ["csr", "few", "tiles", "2:4", "blocks", "band", "split", "dense"])
 @given(st.data(), sizes(300, 1), sizes(1100, 64), sizes(130, 1), WAYS)
 def test_each_layout_of_a_layer(path, data, rows, columns, batch, way):
-    """The weights are drawn so that the layout is built."""
     seed(data.draw)
     only = {"tiles": HALVES, "2:4": HALVES, "split": st.just(torch.float32)}
-    only |= {"blocks": HALVES, "dense": st.just(torch.float64)}
+    only |= {"blocks": HALVES, "band": HALVES, "dense": st.just(torch.float64)}
     dtype = data.draw(only.get(path, DTYPES))
-    if path in ("tiles", "2:4"):
-        columns, way = columns // 8 * 8, "n"
-    if path in ("panel", "2:4", "blocks"):
-        rows, columns = rows + 256, columns + 256
+    if path in ("tiles", "2:4", "band"):
+        columns = columns // 8 * 8
+    if path == "few":
+        batch, way = 2 + batch % 3, "n"
     kept = torch.rand(rows, columns) < 0.4
     if path == "2:4":
         kept = torch.rand(rows, columns // 4, 4).argsort(2).view(rows, columns) < 2
-    if path == "blocks":
+    if path in ("blocks", "band"):
         live = torch.arange(rows // 32 + 1)[:, None] + torch.arange(columns // 32 + 1)
         kept = spread(live % 4 == 0, 32, (rows, columns))
     weight = (torch.randn(rows, columns) * kept).to("cuda", dtype)
-    p = torch_spmm.prepare(
-        weight.to_sparse_csr(), assume_finite=True, allow_dense=path in ("split", "dense")
-    )
+    layouts = {"tiles": "tiles", "2:4": "two_of_four", "blocks": "blocks", "band": "blocks"}
+    p = Held(weight, layouts.get(path, "csr"))
     x, bias = stored(torch.randn(batch, columns).to(weight), way), torch.randn(rows).to(weight)
     poison_free_memory("cuda", rows * batch)
     assert_matmul(p._multiply(x, bias, linear=True, path=path), x, weight.t(), input=bias)

@@ -19,6 +19,7 @@ from .walker import Decision, Report, Survey, check_model, convert
 
 _BATCHES = (1, 16, 256, 4096)
 _LEAST_GAIN = 1.1  # the cost models are no more precise
+_MOST_MEMORY = 0.85  # of the dense layer's; past it, any gain is not from the zeros
 
 
 def _obstacle(linear: Module, survey: Survey) -> str | None:
@@ -94,7 +95,7 @@ class _Rule:
         layer = SparseLinear(weight, allow_dense=self._allow_dense, batch=self._batch)
         storage = layer.weight._storage  # type: ignore[attr-defined]
         speeds, share = _expected(storage, _BATCHES if self._batch is None else (self._batch,))
-        if max(speeds.values()) < _LEAST_GAIN or storage.form.layouts == ("dense",):
+        if max(speeds.values()) < _LEAST_GAIN or share > _MOST_MEMORY:
             return [], as_fast
         layers = [copy.deepcopy(layer, {id(layer.weight): layer.weight}) for _ in tied]
         for each, bias in zip(layers, biases, strict=True):

@@ -56,6 +56,12 @@ int64_t slab_rows(const Problem& p, int64_t bytes_per_row) {
 
 int64_t slab_columns(const Problem& p) { return even_slab(p.width, 2 * stacked_inner(p.inner)); }
 
+// At a few percent firing, 32 rows of spikes read about every weight once. An estimate.
+bool copies_for_events(const Problem& p) {
+  const int64_t bytes = int64_t{p.inner} * p.width * element_bytes(p.dtype);
+  return p.weight.col_stride != 1 && p.batch >= 32 && bytes <= kSlabBytes;
+}
+
 Choice choose(const Problem& p, const Gpu& gpu, int generation, bool tf32) {
   const int64_t weights = int64_t{p.inner} * p.width;
   // The rule cannot see the firing rate: at 50%, events on that many rows lose to the dense

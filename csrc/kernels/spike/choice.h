@@ -42,6 +42,9 @@ constexpr int64_t kSlabBytes = int64_t{128} << 20;
 int64_t slab_rows(const Problem& problem, int64_t bytes_per_row);
 int64_t slab_columns(const Problem& problem);
 
+// Whether the events kernel gains by a copy of the weights whose rows are contiguous.
+bool copies_for_events(const Problem& problem);
+
 // `tf32` says that PyTorch lets float32 products use it.
 Choice choose(const Problem& problem, const Gpu& gpu, int generation, bool tf32);
 

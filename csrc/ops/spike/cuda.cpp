@@ -88,6 +88,8 @@ Tensor multiply(const Tensor& spikes, const Tensor& weight, const std::optional<
   Tensor out = empty_with_width(spikes, weight.size(1), weight);
   if (out.numel() == 0) return out;
   if (kernel == spike::Kernel::kEvents) {
+    const Tensor by_rows = spike::copies_for_events(p) ? weight.contiguous() : Tensor();
+    if (by_rows.defined()) p.weight = {by_rows.const_data_ptr(), 0, p.width, 1};
     p.out = out.mutable_data_ptr();
     spike::run_events(p, gpu, current_stream());
     return out;
