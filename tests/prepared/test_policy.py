@@ -71,7 +71,7 @@ def test_each_layout_and_path_has_its_ground(pattern, dtype, card, batch, layout
 @pytest.mark.parametrize(
     ("pattern", "options", "layouts"),
     [
-        (0.15, LAYER._replace(width=1), ("tiles",)),
+        (0.15, LAYER._replace(width=8), ("tiles",)),
         (0.15, LAYER._replace(width=128), ("dense",)),
         (0.1, STRICT, ("csr",)),
         ("blocks", STRICT, ("csr", "block_plan")),  # whole ones need no padding
