@@ -35,7 +35,7 @@ std::optional<Choice> choose(const Problem& p, const Gpu& gpu, int generation) {
   for (const int rows : {32, 64, 128}) {
     for (int slices = 1; slices <= 16 && slices <= ceil_div(p.inner, kStep); ++slices) {
       Choice trial{rows, slices, 0};
-      if (p.x_bytes() + trial.sums_bytes(p) > kMostScratch) break;
+      if (p.x_bytes() + trial.sums_bytes(p) > kSlabBytes) break;
       trial.time = expected_time(p, gpu, trial);
       if (!best || trial.time < best->time) best = trial;
     }

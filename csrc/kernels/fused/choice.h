@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "kernels/common/types.h"
+#include "kernels/common/slabs.h"
 
 namespace spmm::fused {
 
@@ -31,8 +31,7 @@ struct Choice {
   int64_t sums_bytes(const Problem& p) const { return 4 * p.batch * slices * p.width; }
 };
 
-// Nothing if the kernel cannot run, or x and the sums together would take over kMostScratch.
-constexpr int64_t kMostScratch = int64_t{128} << 20;
+// Nothing if the kernel cannot run, or x and the sums together would take over kSlabBytes.
 std::optional<Choice> choose(const Problem& problem, const Gpu& gpu, int generation);
 
 }  // namespace spmm::fused

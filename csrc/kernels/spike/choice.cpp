@@ -17,12 +17,6 @@ constexpr int64_t kUnslicedInputs = 4096;
 constexpr int64_t kLargeTerms = 2048;
 constexpr int64_t kSmallTerms = 32 * kLargeTerms;
 
-// Slabs are as few and as equal as can be, in multiples of eight lines.
-int64_t even_slab(int64_t lines, int64_t line_bytes) {
-  const int64_t most = std::max<int64_t>(kSlabBytes / std::max<int64_t>(line_bytes, 1) / 8, 1) * 8;
-  return lines <= most ? lines : round_up(ceil_div(lines, ceil_div(lines, most)), 8);
-}
-
 }  // namespace
 
 int64_t slice_end(int64_t inner, int64_t begin) {
@@ -51,10 +45,10 @@ std::optional<fused::Choice> fused_choice(const Problem& p, const Gpu& gpu, int 
 }
 
 int64_t slab_rows(const Problem& p, int64_t bytes_per_row) {
-  return even_slab(p.batch, bytes_per_row);
+  return even_slab(p.batch, bytes_per_row, 8);
 }
 
-int64_t slab_columns(const Problem& p) { return even_slab(p.width, 2 * stacked_inner(p.inner)); }
+int64_t slab_columns(const Problem& p) { return even_slab(p.width, 2 * stacked_inner(p.inner), 8); }
 
 // At a few percent firing, 32 rows of spikes read about every weight once. An estimate.
 bool copies_for_events(const Problem& p) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <string_view>
 
+#include "kernels/common/slabs.h"
 #include "kernels/fused/choice.h"
 #include "kernels/spike/problem.h"
 
@@ -36,9 +37,8 @@ fused::Problem fused_problem(const Problem& problem);
 // The fused kernel's launch, if it can run and is faster than splitting the weights for cuBLAS.
 std::optional<fused::Choice> fused_choice(const Problem& problem, const Gpu& gpu, int generation);
 
-// A product that converts or splits an operand takes at most this much scratch for each of the two.
+// A product that converts or splits an operand takes at most kSlabBytes for each of the two.
 // These give the most rows of spikes, and columns of weights, that it then takes at a time.
-constexpr int64_t kSlabBytes = int64_t{128} << 20;
 int64_t slab_rows(const Problem& problem, int64_t bytes_per_row);
 int64_t slab_columns(const Problem& problem);
 
