@@ -4,10 +4,10 @@ from unittest import mock
 
 import pytest
 import torch
-from support import random_pruned
+from support import assert_product, poison_free_memory, random_dense, random_pruned
 
 import torch_spmm
-from torch_spmm._card import Card
+from torch_spmm._card import Card, card_of
 from torch_spmm._prepared import plan
 from torch_spmm._prepared.storage import multiply
 from torch_spmm.nn import SparseLinear
@@ -39,6 +39,34 @@ class Held:
 
     def _multiply(self, *arguments, **options):
         return multiply(self.storage.operands(), *arguments, **options)
+
+
+def held_from_ampere(a, *layouts):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs sm_80")
+    return Held(a, *layouts)
+
+
+def skip_unless_it_runs(path):
+    if path == "wide" and card_of(torch.empty(0, device="cuda")).generation < 90:
+        pytest.skip("needs sm_90a")
+
+
+def check_linear(p, a, batch, path):
+    like = {"device": a.device, "dtype": a.dtype}
+    x, bias = random_dense(batch, a.shape[1], **like), random_dense(a.shape[0], **like)
+    poison_free_memory(a.device, batch * a.shape[0])
+    result = p._multiply(x, bias, linear=True, path=path)
+    assert result.is_contiguous()
+    assert_product(result.t().contiguous(), a, x.t(), input=bias[:, None])
+    assert_product(p._multiply(x, linear=True, path=path).t().contiguous(), a, x.t())
+    for activation in ("relu", "gelu"):
+        expected = getattr(torch.nn.functional, activation)(result.double()).to(a.dtype)
+        slack = 4 * torch.finfo(a.dtype).eps
+        fused = p._multiply(x, bias, activation=activation, linear=True, path=path)
+        torch.testing.assert_close(
+            fused, expected, rtol=slack, atol=slack * float(result.abs().max())
+        )
 
 
 def two_of_four(rows, columns, density=0.8):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from layout_support import Held
+from layout_support import Held, skip_unless_it_runs
 from neuron.test_lif import _eighths, _loop, _weights
 from spgemm.test_spgemm_rows import LIMITS
 from spgemm_support import Reference, product_with, spgemm, spgemm_values
@@ -76,26 +76,31 @@ def test_csr_addmm_and_prepared(device, data, beta, alpha, prepared):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("path", ["csr", "few", "tiles", "2:4", "blocks", "band", "split", "dense"])
-@given(st.data(), sizes(300, 1), sizes(1100, 64), sizes(130, 1), WAYS)
-def test_each_layout_of_a_layer(path, data, rows, columns, batch, way):
+@pytest.mark.parametrize(
+    ("layout", "path"),
+    [
+        (layout, path)
+        for layout, paths in torch.ops.spmm._layout_paths().items()
+        for path in paths
+        if layout != "block_plan"
+    ],
+)
+@given(st.data(), sizes(300, 1), sizes(2300, 64), sizes(300, 1), WAYS)
+def test_each_layout_of_a_layer(layout, path, data, rows, columns, batch, way):
     seed(data.draw)
-    only = {"tiles": HALVES, "2:4": HALVES, "split": st.just(torch.float32)}
-    only |= {"blocks": HALVES, "band": HALVES, "dense": st.just(torch.float64)}
-    dtype = data.draw(only.get(path, DTYPES))
-    if path in ("tiles", "2:4", "band"):
-        columns = columns // 8 * 8
+    skip_unless_it_runs(path)
+    only = {"split": st.just(torch.float32), "dense": st.just(torch.float64)}
+    dtype = data.draw(only.get(path, DTYPES if layout == "csr" else HALVES))
     if path == "few":
         batch, way = 2 + batch % 3, "n"
-    kept = torch.rand(rows, columns) < 0.4
-    if path == "2:4":
-        kept = torch.rand(rows, columns // 4, 4).argsort(2).view(rows, columns) < 2
+    kept = torch.rand(rows, columns) < data.draw(st.sampled_from([0.1, 0.4, 0.9]))
+    if layout == "two_of_four" and data.draw(st.booleans()):
+        kept &= torch.rand(rows, columns // 4 + 1, 4).argsort(2).flatten(1)[:, :columns] < 2
     if path in ("blocks", "band"):
         live = torch.arange(rows // 32 + 1)[:, None] + torch.arange(columns // 32 + 1)
         kept = spread(live % 4 == 0, 32, (rows, columns))
     weight = (torch.randn(rows, columns) * kept).to("cuda", dtype)
-    layouts = {"tiles": "tiles", "2:4": "two_of_four", "blocks": "blocks", "band": "blocks"}
-    p = Held(weight, layouts.get(path, "csr"))
+    p = Held(weight, "csr" if layout == "dense" else layout)
     x, bias = stored(torch.randn(batch, columns).to(weight), way), torch.randn(rows).to(weight)
     poison_free_memory("cuda", rows * batch)
     assert_matmul(p._multiply(x, bias, linear=True, path=path), x, weight.t(), input=bias)

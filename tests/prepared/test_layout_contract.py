@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from layout_support import H100, every_holding, two_of_four
+from layout_support import H100, Held, every_holding, two_of_four
 from support import arrays, assert_equal, from_arrays, random_csr, random_pruned
 from tile_support import assert_matmul
 
@@ -129,6 +129,16 @@ def test_parts_of_the_wrong_size_are_refused(layouts):
         cut = storage.operands(storage.own() | {part: tensor.flatten()[:-8]})
         with pytest.raises(RuntimeError, match="expected"):
             multiply(cut, dense[:9], linear=True)
+
+
+@pytest.mark.parametrize(("row", "mask"), [([0, 1, 1, 1], 1), ([1, 1, 1, 1], 0)])
+def test_a_remainder_that_its_mask_does_not_match_is_refused(row, mask):
+    """One would lie on a main value, and one would be lost."""
+    state = matrices.stored(Held(torch.tensor([row]).half(), "two_of_four").storage)
+    assert matrices.checked(state, "", (1, 4), is_weight=True).rows().tolist() == [row]
+    state["picks"][64] = mask
+    with pytest.raises(RuntimeError, match="damaged indices"):
+        matrices.checked(state, "", (1, 4), is_weight=True)
 
 
 def test_a_plan_of_another_version_is_ignored():

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from layout_support import Held, prepared_with_block_plan, two_of_four
+from layout_support import check_linear, held_from_ampere, prepared_with_block_plan
 from support import (
     REDUCTIONS,
     Y,
@@ -10,7 +10,6 @@ from support import (
     assert_equal,
     assert_product,
     csr,
-    poison_free_memory,
     random_csr,
     random_dense,
     random_pruned,
@@ -55,28 +54,11 @@ def test_bias_and_relu_over_many_short_rows(device, dtype, reduce):
     assert_equal(p._multiply(b, bias, reduce=reduce, activation="relu"), result.relu())
 
 
-def _check_linear(p, a, batch, path):
-    like = {"device": a.device, "dtype": a.dtype}
-    x, bias = random_dense(batch, a.shape[1], **like), random_dense(a.shape[0], **like)
-    poison_free_memory(a.device, batch * a.shape[0])
-    result = p._multiply(x, bias, linear=True, path=path)
-    assert result.is_contiguous()
-    assert_product(result.t().contiguous(), a, x.t(), input=bias[:, None])
-    assert_product(p._multiply(x, linear=True, path=path).t().contiguous(), a, x.t())
-    for activation in ("relu", "gelu"):
-        expected = getattr(torch.nn.functional, activation)(result.double()).to(a.dtype)
-        slack = 4 * torch.finfo(a.dtype).eps
-        fused = p._multiply(x, bias, activation=activation, linear=True, path=path)
-        torch.testing.assert_close(
-            fused, expected, rtol=slack, atol=slack * float(result.abs().max())
-        )
-
-
 @pytest.mark.kernels
 @pytest.mark.parametrize("batch", [1, 3, 40])
 def test_linear_on_the_csr_arrays(device, dtype, batch):
     a = random_pruned(70, 2000, 0.2, device, dtype)
-    _check_linear(torch_spmm.prepare(a), a, batch, "csr")
+    check_linear(torch_spmm.prepare(a), a, batch, "csr")
 
 
 @pytest.mark.cuda
@@ -84,14 +66,14 @@ def test_linear_on_the_csr_arrays(device, dtype, batch):
 @pytest.mark.parametrize("batch", [2, 3, 4])
 def test_few_columns(dtype, batch):
     a = random_csr([0, 1, 31, 700, 129] * 15, 900, "cuda", dtype)
-    _check_linear(torch_spmm.prepare(a), a, batch, "few")
+    check_linear(torch_spmm.prepare(a), a, batch, "few")
 
 
 @pytest.mark.parametrize("batch", [1, 40])
 def test_expanding_for_a_dense_product(device, batch):
     a = random_csr([30, 0, 45] * 20, 50, device, torch.float64)
     p = torch_spmm.prepare(a, assume_finite=True)
-    _check_linear(p, a, batch, "dense")
+    check_linear(p, a, batch, "dense")
     b, input = (random_dense(2, rows, batch, device=device, dtype=a.dtype) for rows in (50, 60))
     assert_product(p._multiply(b, path="dense")[1], a, b[1])
     for result in (
@@ -136,54 +118,6 @@ def test_every_reduction_where_the_panel_is_chosen(reduce):
     assert_product(result[:, ::100].contiguous(), a, b[:, ::100], reduce)
 
 
-def _from_ampere(a, *layouts):
-    if torch.cuda.get_device_capability() < (8, 0):
-        pytest.skip("needs sm_80")
-    return Held(a, *layouts)
-
-
-@pytest.mark.cuda
-@pytest.mark.kernels
-@pytest.mark.parametrize("half", HALVES)
-@pytest.mark.parametrize("batch", [1, 9, 17, 70])
-@pytest.mark.parametrize(
-    ("shape", "density"), [((5, 8), 0.9), ((70, 3304), 0.03), ((64, 1024), 0.6)]
-)
-def test_tiles(half, batch, shape, density):
-    dense = random_pruned(*shape, density, "cuda", half).to_dense()
-    dense[32:64, 64:300] = 0  # whole tiles without an entry
-    a = dense.to_sparse_csr()
-    _check_linear(_from_ampere(a, "tiles"), a, batch, "tiles")
-
-
-@pytest.mark.cuda
-@pytest.mark.kernels
-@pytest.mark.parametrize("half", HALVES)
-@pytest.mark.parametrize("batch", [1, 9, 70])
-@pytest.mark.parametrize(("shape", "density"), [((70, 1320), 0.7), ((64, 64), 1)])
-def test_two_of_four(half, batch, shape, density):
-    a = two_of_four(*shape, density).to("cuda", half)
-    _check_linear(_from_ampere(a, "two_of_four"), a, batch, "2:4")
-
-
-@pytest.mark.cuda
-@pytest.mark.kernels
-@pytest.mark.parametrize("half", HALVES)
-@pytest.mark.parametrize("batch", [1, 9, 17, 70])
-def test_a_band_of_blocks(half, batch):
-    a = random_tiles((80, 3304), 8, 0.03, "cuda", half).to_sparse_csr()
-    _check_linear(_from_ampere(a, "blocks"), a, batch, "band")
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("layout", ["tiles", "two_of_four", "blocks"])
-def test_any_input_reaches_the_kernels_for_few_rows(layout):
-    a = two_of_four(64, 128).to("cuda", torch.float16)
-    p, x = _from_ampere(a, layout), random_dense(5, 128, device="cuda", dtype=a.dtype)
-    for odd in (stored(x, "t"), stored(x, "unaligned")):
-        assert_equal(p._multiply(odd, linear=True), p._multiply(x, linear=True))
-
-
 def _block_sparse(shape, block, dtype):
     return random_tiles(shape, block, 0.3, "cuda", dtype).to_sparse_bsr((block, block))
 
@@ -195,7 +129,7 @@ def _block_sparse(shape, block, dtype):
 @pytest.mark.parametrize("layouts", [("blocks",), ("csr", "block_plan")])
 def test_blocks(precision, batch, shape, block, layouts):
     bsr = _block_sparse(shape, block, precision)
-    p, dense = _from_ampere(bsr, *layouts), bsr.to_dense()
+    p, dense = held_from_ampere(bsr, *layouts), bsr.to_dense()
     x, bias = (
         random_dense(*s, device="cuda", dtype=precision) for s in ((batch, shape[1]), shape[:1])
     )
@@ -221,7 +155,7 @@ def test_whole_blocks_need_no_promise_of_finite_input():
 @pytest.mark.parametrize("layout", ["csr", "blocks", "dense"])
 def test_our_own_dense_kernel(batch, layout):
     a = random_pruned(300, 1000, 0.5, "cuda")
-    _check_linear(_from_ampere(a, layout), a, batch, "split")
+    check_linear(held_from_ampere(a, layout), a, batch, "split")
 
 
 @pytest.mark.cuda
@@ -234,7 +168,7 @@ def test_weights_that_are_split_in_registers(shape):
     batch, inner, width = shape
     weight, x = (random_dense(rows, inner, device="cuda").abs() for rows in (width, batch))
     weight[1], x[0] = weight[1] * 1e-37, x[0] * 1e30
-    p = _from_ampere(weight, "dense")
+    p = held_from_ampere(weight, "dense")
     assert_matmul(p._multiply(x, linear=True, path="split"), x, weight.t())
     x[0, 1] = torch.inf
     assert_equal(p._multiply(x, linear=True, path="split")[0], weight[:, 1] * torch.inf)

@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from layout_support import every_holding, holding
+from layout_support import holding
 from support import Y, assert_equal, small_a, small_x
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 
 import torch_spmm
+from torch_spmm._prepared import plan
 from torch_spmm.nn import (
     LIF,
     GraphAggregate,
@@ -271,12 +272,15 @@ def test_graph_replay():
     assert_equal(result, 2 * torch.tensor([Y] * 3))
 
 
-@every_holding
-def test_each_layout_of_the_second_format_loads(device, layouts):
+@pytest.mark.parametrize(
+    ("prefix", "expected"),
+    [("+".join(each) + ".", "expected") for each in plan.HOLDINGS]
+    + [("remainder.", "expected_with_remainder")],
+)
+def test_each_layout_of_the_second_format_loads(device, prefix, expected):
     stored = safetensors.torch.load_file(DATA / "format2.safetensors")
     layer = SparseLinear(torch.zeros(33, 72, device=device, dtype=torch.float16))
-    prefix = "+".join(layouts) + "."
     layer.load_state_dict(
         {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
     )
-    assert_equal(layer.weight.clone(), stored["expected"])
+    assert_equal(layer.weight.clone(), stored[expected])

@@ -15,6 +15,18 @@ __device__ inline void copy_vector_async(void* shared, const void* global) {
 #endif
 }
 
+// The same to an address in shared memory, which gets zeros unless the vector `is_there`.
+__device__ inline void copy_vector_async(uint32_t target, const void* global, bool is_there) {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(global),
+               "r"(is_there ? 16 : 0)
+               : "memory");
+#else
+  *static_cast<uint4*>(__cvta_shared_to_generic(target)) =
+      is_there ? *static_cast<const uint4*>(global) : uint4{};
+#endif
+}
+
 // Waits for this thread's copies. Other threads see them after a barrier.
 __device__ inline void await_copies() {
 #if __CUDA_ARCH__ >= 800

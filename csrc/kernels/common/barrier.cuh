@@ -66,4 +66,9 @@ __device__ inline void sync_cluster() {
   asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
+// Keeps a block's shared memory until the others have finished with it. It orders nothing else.
+__device__ inline void leave_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
 }  // namespace spmm

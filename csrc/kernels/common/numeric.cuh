@@ -172,6 +172,17 @@ __device__ inline float add_keeping_rest(float& total, float part) {
   return isfinite(total) ? part - (total - before) : 0;
 }
 
+// The sum of `own` over the lanes before this one.
+__device__ inline int sum_of_earlier_lanes(int own) {
+  int through = own;
+#pragma unroll
+  for (int step = 1; step < kWarp; step *= 2) {
+    const int other = __shfl_up_sync(kAllLanes, through, step);
+    if (lane_index() >= step) through += other;
+  }
+  return through - own;
+}
+
 // The dispatchers call `body` with an empty value that carries a type or a constant.
 template <typename T>
 struct Type {
@@ -190,6 +201,11 @@ void dispatch_dtype(DType dtype, Body&& body) {
     case DType::kBFloat16:
       return body(Type<__nv_bfloat16>{});
   }
+}
+
+template <typename Body>
+void dispatch_half(DType dtype, Body&& body) {
+  dtype == DType::kFloat16 ? body(Type<__half>{}) : body(Type<__nv_bfloat16>{});
 }
 
 }  // namespace spmm

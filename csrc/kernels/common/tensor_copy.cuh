@@ -48,6 +48,15 @@ __device__ inline void copy_box_to_pair(uint32_t target, const CUtensorMap& map,
       : "memory");
 }
 
+// Copies adjacent bytes. Their count and both addresses are multiples of 16.
+__device__ inline void copy_bytes(uint32_t target, const void* source, int bytes, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(target),
+      "l"(source), "r"(bytes), "r"(done.address)
+      : "memory");
+}
+
 // Brings a box into L2 only.
 __device__ inline void prefetch_box(const CUtensorMap& map, BoxPlace from) {
   asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map),

@@ -1,27 +1,42 @@
 // What the kernels for a few rows of x share. A block takes a band of 32 rows and up to 32 columns
-// of b, and each warp an equal run of the band's 32 x 64 tiles. The warps' totals are added in a
-// fixed order.
+// of b, and each warp an equal run of the band's 32 x 64 tiles. Where bands are few, a cluster of
+// blocks shares one. The totals of the warps and of the blocks are added in a fixed order.
 #pragma once
 
-#include "kernels/common/launch.cuh"
+#include <cooperative_groups.h>
+
+#include "kernels/common/barrier.cuh"
 #include "kernels/csr/epilogue.cuh"
-#include "kernels/prepared/costs.h"
-#include "kernels/prepared/launch.h"
+#include "kernels/prepared/columns.cuh"
 
 namespace spmm::prepared {
 
-constexpr int kWarps = 16;
-constexpr int kWarpBytes = kTileRows * 32 * sizeof(float);  // of shared memory
+constexpr int kBandThreads = kMostBandWarps * kWarp;          // at most
+constexpr int kTotalsBytes = kTileRows * 32 * sizeof(float);  // of a warp, at the most columns
 
-struct TileRun {
-  int band_tiles;
+// The warps that share a band.
+struct BandTeam {
+  int band = blockIdx.x;
+  int warp = threadIdx.x / kWarp;
+  int warps = blockDim.x / kWarp;  // a power of two
+
+  __device__ BandTeam() {
+#if __CUDA_ARCH__ >= 900
+    band = __clusterIdx().x;
+    warp += __clusterRelativeBlockRank() * warps;
+    warps *= __clusterSizeInBlocks();
+#endif
+  }
+};
+
+// A warp's tiles.
+struct TileRun : BandTeam {
   int first;
   int end;
 
-  __device__ explicit TileRun(const csr::Problem& p)
-      : band_tiles(static_cast<int>(ceil_div(p.inner, kTileColumns))) {
-    const int per_warp = (band_tiles + kWarps - 1) / kWarps;
-    first = min(static_cast<int>(threadIdx.x / kWarp) * per_warp, band_tiles);
+  __device__ explicit TileRun(int band_tiles) {
+    const int per_warp = (band_tiles + warps - 1) >> (31 - __clz(warps));
+    first = min(warp * per_warp, band_tiles);
     end = min(first + per_warp, band_tiles);
   }
 };
@@ -48,9 +63,10 @@ __device__ void load_columns(const csr::Problem& p, int tile, bool wanted, uint4
 
 // Each warp leaves its totals in its shared memory, by column and then row. Turning the rows of
 // every pair of columns by eight more avoids bank conflicts.
-template <typename T, int kEights>
+template <typename T, int kWarpBytes, int kEights>
 __device__ void store_band(const csr::Problem& p, const float (&sums)[2][kEights][4],
                            float* shared) {
+  static_assert(kWarpBytes >= kTotalsBytes * kEights / 4);
   const int lane = lane_index();
   const int warp = threadIdx.x / kWarp;
   const auto slot = [&](int of_warp, int row, int column) -> float& {
@@ -66,35 +82,62 @@ __device__ void store_band(const csr::Problem& p, const float (&sums)[2][kEights
         sums[half][eight][i % 4];
   }
   __syncthreads();
-  const int64_t row = int64_t{blockIdx.x} * kTileRows + lane;
-  for (int column = warp; column < kEights * 8 && row < p.rows; column += kWarps) {
-    auto total = Total<T, 1, Sum>::zero();
-#pragma unroll
-    for (int other = 0; other < kWarps; ++other) total.values.at[0] += slot(other, lane, column);
-    csr::Epilogue<T, 1>(p, 0, blockIdx.y * kEights * 8 + column).store(row, total);
+  const BandTeam team;
+  const int warps = blockDim.x / kWarp;
+  const int64_t row = int64_t{team.band} * kTileRows + lane;
+  const int first_column = blockIdx.y * kEights * 8;
+  const int columns = min(kEights * 8, static_cast<int>(p.width) - first_column);
+  const auto store = [&](int column, float total) {
+    if (row >= p.rows) return;
+    csr::Epilogue<T, 1>(p, 0, first_column + column).store(row, Total<T, 1, Sum>{{{total}}});
+  };
+  for (int column = warp; column < columns; column += warps) {
+    float total = 0;
+#pragma unroll 4
+    for (int other = 0; other < warps; ++other) total += slot(other, lane, column);
+    team.warps == warps ? store(column, total) : void(slot(0, lane, column) = total);
   }
+#if __CUDA_ARCH__ >= 900
+  if (team.warps == warps) return;
+  const auto cluster = cooperative_groups::this_cluster();
+  cluster.sync();
+  for (int column = team.warp; column < columns; column += team.warps) {
+    float total = 0;
+#pragma unroll 4
+    for (unsigned block = 0; block < cluster.num_blocks(); ++block) {
+      total += *cluster.map_shared_rank(&slot(0, lane, column), block);
+    }
+    store(column, total);
+  }
+  leave_cluster();
+#endif
 }
 
-// `pick` gives the kernel for the Type of a half and a constant count of eight columns.
-template <typename Layout, typename Pick>
-void launch_bands(const char* name, const csr::Problem& p, const Layout& layout,
-                  cudaStream_t stream, Pick&& pick) {
+// `pick` gives the kernel for the Type of a half and a constant count of eight columns, and
+// `warp_bytes` the shared memory of a warp for such a count.
+template <typename Layout, typename Bytes, typename Pick>
+void launch_bands(const char* name, const Product& product, const Layout& layout, const Launch& on,
+                  Bytes&& warp_bytes, Pick&& pick) {
+  const csr::Problem p = with_aligned_columns(product.problem, on);
+  const BandShape shape = band_shape(product);
+  const auto slices = static_cast<unsigned>(shape.slices);
+  const int most_bytes = product.device.gpu->shared_bytes;
   const auto start = [&](auto type, auto eights) {
     const auto kernel = pick(type, eights);
-    reserve_shared(kernel, kWarps * kWarpBytes);
+    const int bytes = std::max(shape.warps * warp_bytes(eights.value),
+                               shape.is_alone ? most_bytes / 2 + 1024 : 0);
+    reserve_shared(kernel, most_bytes);
     constexpr int64_t kMostColumns = kMaxGridYZ * eights.value * 8;
     for (int64_t first = 0; first < p.width; first += kMostColumns) {
       const csr::Problem part = p.slab(0, 1, first, kMostColumns);
-      const dim3 grid(ceil_div(p.rows, kTileRows), ceil_div(part.width, eights.value * 8));
-      launch(name, kernel, {grid, kWarps * kWarp, kWarps * kWarpBytes}, stream, part, layout);
+      const dim3 grid(ceil_div(p.rows, kTileRows) * slices, ceil_div(part.width, eights.value * 8));
+      launch(name, kernel, {grid, shape.warps * kWarp, bytes, slices}, on.stream, part, layout);
     }
   };
-  dispatch_dtype(p.dtype, [&]<typename T>(Type<T> type) {
-    if constexpr (sizeof(T) == 2) {
-      if (p.width <= 8) return start(type, std::integral_constant<int, 1>{});
-      if (p.width <= 16) return start(type, std::integral_constant<int, 2>{});
-      start(type, std::integral_constant<int, 4>{});
-    }
+  dispatch_half(p.dtype, [&](auto type) {
+    if (p.width <= 8) return start(type, std::integral_constant<int, 1>{});
+    if (p.width <= 16) return start(type, std::integral_constant<int, 2>{});
+    start(type, std::integral_constant<int, 4>{});
   });
 }
 

@@ -20,12 +20,13 @@ constexpr Width kWidths[] = {{1, 1},  {2, 1},  {4, 1},     {8, 1},
 // Stands for any aligned operand; the cost models never read through a pointer.
 alignas(kVectorBytes) constexpr char kAnyData[1] = {};
 
-// An estimate: the entries are read, once for each window of columns, and the slab is written.
-double expanding_time(const csr::Problem& p, const Device& device) {
+// An estimate: the storage is read, and the slab is written. Each window of columns reads the CSR
+// arrays again, mostly from L2.
+double expanding_time(const csr::Problem& p, const Held& storage, const Device& device) {
   if (!device.gpu) return dense_elements(p) / 2e3 + real(p.nnz) / 5e2;
-  const double bytes = element_bytes(p.dtype);
-  const double reading = real(p.nnz) * (4 + bytes) * std::sqrt(ceil_div(p.inner, kExpandedColumns));
-  return 3 + (reading + dense_elements(p) * bytes) / kBytesPerMicrosecond;
+  const double turns = storage.layout == &kCsr ? std::sqrt(ceil_div(p.inner, kExpandedColumns)) : 1;
+  const double reading = turns * real(storage.layout->bytes(p, storage.packed.numbers));
+  return 3 + (reading + dense_elements(p) * element_bytes(p.dtype)) / kBytesPerMicrosecond;
 }
 
 template <typename Visit>
@@ -47,7 +48,8 @@ void for_choices(const csr::Problem& p, const Holding& holding, const Device& de
   const Product dense{p, slab, device};
   for (const Path& path : kDense.paths) {
     if (!path.can_run(dense)) continue;
-    visit(Choice{&storage, &path, true, expanding_time(p, device) + path.expected_time(dense)});
+    visit(Choice{&storage, &path, true,
+                 expanding_time(p, storage, device) + path.expected_time(dense)});
   }
 }
 
@@ -71,10 +73,9 @@ Choice choose(const csr::Problem& problem, const Holding& holding, const Device&
 }
 
 int64_t slab_rows(const csr::Problem& p) {
-  const int64_t band_bytes = std::max<int64_t>(p.inner, 1) * kTileRows * element_bytes(p.dtype);
-  const int64_t most = std::clamp<int64_t>(kSlabBytes / band_bytes, 1, 32'768);  // a grid's limit
-  const int64_t bands = std::max<int64_t>(ceil_div(p.rows, kTileRows), 1);
-  return ceil_div(bands, ceil_div(bands, most)) * kTileRows;
+  // Lines count as 128 bytes at least, which keeps a slab's bands within a grid's limit.
+  const int64_t line_bytes = std::max<int64_t>(p.inner * element_bytes(p.dtype), 128);
+  return even_slab(std::max<int64_t>(p.rows, 1), line_bytes, kTileRows);
 }
 
 double typical_time(csr::Problem p, std::vector<Held> held, bool may_expand, const Device& device,

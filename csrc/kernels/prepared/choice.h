@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "kernels/common/slabs.h"
 #include "kernels/prepared/layout.h"
 
 namespace spmm::prepared {
@@ -34,7 +35,6 @@ std::vector<Choice> choices(const csr::Problem& problem, const Holding& holding,
 Choice choose(const csr::Problem& problem, const Holding& holding, const Device& device);
 
 // The rows of each slab: as few slabs of up to kSlabBytes as can be, but at least a band of rows.
-constexpr int64_t kSlabBytes = int64_t{128} << 20;
 int64_t slab_rows(const csr::Problem& problem);
 
 // The expected time of `a @ b`, or of a linear layer, at one width of b; or else a geometric mean

@@ -1,5 +1,6 @@
 #include "kernels/prepared/costs.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/csr/shapes.h"
@@ -13,28 +14,62 @@ bool is_one_sum_from_ampere(const Product& product) {
          p.reduce == Reduce::kSum && p.batch == 1 && csr::fits_32_bits(p);
 }
 
-}  // namespace
-
 // An estimate: one launch, and a read and a write of b.
-double repacking_time(const csr::Problem& p) {
-  if (p.width == 1 || has_vector_rows(p.b, p.width, p.dtype)) return 0;
+double copying_time(const csr::Problem& p) {
   return 2 + 2 * real(p.inner) * columns(p) * element_bytes(p.dtype) / kBytesPerMicrosecond;
 }
 
-bool suits_band_kernels(const Product& product) {
-  const csr::Problem& p = product.problem;
-  const Dense by_columns{p.b.data, 0, p.width > 1 ? p.b.col_stride : 0, p.b.row_stride};
-  return is_one_sum_from_ampere(product) && element_bytes(p.dtype) == 2 &&
-         has_vector_rows(by_columns, p.inner, p.dtype);
+int64_t band_count(const csr::Problem& p) {
+  return ceil_div(p.rows, kTileRows) * ceil_div(p.width, 32);
 }
 
-// A launch of about 1.7 us, and then waves of bands whose 16 warps take equally many tiles.
-double band_time(const Product& product, double clocks_per_tile) {
+}  // namespace
+
+double repacking_time(const csr::Problem& p) {
+  return p.width == 1 || has_vector_rows(p.b, p.width, p.dtype) ? 0 : copying_time(p);
+}
+
+bool has_aligned_columns(const csr::Problem& p) {
+  const Dense by_columns{p.b.data, 0, p.width > 1 ? p.b.col_stride : p.inner, p.b.row_stride};
+  return has_vector_rows(by_columns, p.inner, p.dtype) && by_columns.row_stride >= p.inner;
+}
+
+double aligning_time(const csr::Problem& p) { return has_aligned_columns(p) ? 0 : copying_time(p); }
+
+bool suits_band_kernels(const Product& product) {
+  return is_one_sum_from_ampere(product) && element_bytes(product.problem.dtype) == 2;
+}
+
+// Clusters of over two blocks do not reach all multiprocessors: 32 of four took two turns on 132.
+BandShape band_shape(const Product& product) {
   const csr::Problem& p = product.problem;
-  const double bands = real(ceil_div(p.rows, kTileRows) * ceil_div(p.width, 32));
-  const double band_tiles = real(round_up(ceil_div(p.inner, kTileColumns), 16));
-  return 1.7 + std::ceil(bands / product.device.gpu->multiprocessors) * band_tiles *
-                   clocks_per_tile / kClocksPerMicrosecond;
+  const int multiprocessors = product.device.gpu->multiprocessors;
+  const int64_t bands = band_count(p);
+  const int64_t tiles = ceil_div(p.inner, kTileColumns);
+  const bool has_clusters = product.device.generation >= tile::kHopper;
+  int slices = 1;
+  for (int more = 2; has_clusters && more <= 8 && more * kMostBandWarps <= tiles; more *= 2) {
+    if (bands * more <= (more == 2 ? multiprocessors : multiprocessors * 3 / 4)) slices = more;
+  }
+  // All blocks run at once if four warps each allow it.
+  int warps = std::max(power_of_two_up_to(tiles, kMostBandWarps), 4);
+  const int64_t together = ceil_div(bands, multiprocessors);
+  while (warps > 4 && together * warps > int64_t{resident_bands(p.width)} * kMostBandWarps)
+    warps /= 2;
+  return {warps, slices, has_clusters && together == 1};
+}
+
+// Fitted to the layers of a Llama block. A launch, the first loads and the last sums take 2.4 us.
+double band_time(const Product& product, double clocks_per_tile, int64_t bytes) {
+  const csr::Problem& p = product.problem;
+  const BandShape shape = band_shape(product);
+  const int64_t blocks =
+      ceil_div(band_count(p) * shape.slices, product.device.gpu->multiprocessors);
+  const int64_t tiles =
+      round_up(ceil_div(ceil_div(p.inner, kTileColumns), shape.slices), shape.warps);
+  return 2.4 + 0.04 * band_columns(p) + (shape.slices > 1 ? 0.5 : 0) + aligning_time(p) +
+         std::max(real(blocks * tiles) * clocks_per_tile / kClocksPerMicrosecond,
+                  real(bytes) / kBytesPerMicrosecond);
 }
 
 bool suits_tile_kernels(const Product& product) {

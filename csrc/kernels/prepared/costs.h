@@ -26,6 +26,9 @@ inline double real(int64_t count) { return static_cast<double>(count); }
 // The columns of b, over all items of its batch.
 inline double columns(const csr::Problem& p) { return real(p.width * p.batch); }
 
+// Those that a block of band.cuh takes.
+inline double band_columns(const csr::Problem& p) { return real(p.width < 32 ? p.width : 32); }
+
 inline double dense_elements(const csr::Problem& p) { return real(p.rows) * real(p.inner); }
 
 inline int64_t tile_count(const csr::Problem& p) {
@@ -35,9 +38,29 @@ inline int64_t tile_count(const csr::Problem& p) {
 // What a column-major b costs the kernels that want rows.
 double repacking_time(const csr::Problem& problem);
 
-// Whether the kernels of band.cuh can run the product, and their time given that of one tile.
+// Whether the columns of b are aligned, whole vectors; and what a copy of b costs if they are not.
+bool has_aligned_columns(const csr::Problem& problem);
+double aligning_time(const csr::Problem& problem);
+
+// Whether the kernels of band.cuh can run the product.
 bool suits_band_kernels(const Product& product);
-double band_time(const Product& product, double clocks_per_tile);
+
+// Their registers let a multiprocessor hold so many blocks of the most warps.
+constexpr int kMostBandWarps = 16;
+SPMM_HOST_DEVICE constexpr int resident_bands(int64_t width) { return width <= 16 ? 2 : 1; }
+
+struct BandShape {
+  int warps;   // of a block
+  int slices;  // blocks that share a band
+  // Each block asks for so much shared memory that it has a multiprocessor to itself. Otherwise two
+  // may be placed together while the kernel before still runs, which cost a Llama block 15%.
+  bool is_alone;
+};
+
+BandShape band_shape(const Product& product);
+
+// Their time, given the clocks of one tile and the matrix's bytes.
+double band_time(const Product& product, double clocks_per_tile, int64_t bytes);
 
 // Whether the kernels of kernels/tile can run the product.
 bool suits_tile_kernels(const Product& product);

@@ -12,16 +12,26 @@ namespace spmm::prepared {
 template <typename Bits>
 constexpr int kExpandingWarps = 8 / sizeof(Bits);
 
+// A view may have a faster way for halves: `fill(band, tile, lines, line_bytes)`, by which a warp
+// writes every element of the tile.
+template <typename Bits, typename View>
+constexpr bool kFills = sizeof(Bits) == 2 && requires {
+  &View::fill;
+};
+
 template <typename Bits, typename View>
 __global__ void __launch_bounds__(kExpandingWarps<Bits>* kWarp)
     expand_tiles_kernel(const View view, const Slab slab, int64_t inner, bool has_vectors) {
   constexpr int kAcross = kTileColumns / kVector<Bits>;
-  // One vector more in each line spreads a column over the banks.
-  __shared__ uint4 shared[kExpandingWarps<Bits>][kTileRows][kAcross + 1];
+  // Longer lines spread a column over the banks.
+  constexpr int kPitch = kAcross + (kFills<Bits, View> ? 2 : 1);
+  __shared__ uint4 shared[kExpandingWarps<Bits>][kTileRows][kPitch];
   const int lane = lane_index();
   auto& lines = shared[threadIdx.x / kWarp];
+  if constexpr (!kFills<Bits, View>) {
 #pragma unroll
-  for (int i = lane; i < kTileRows * kAcross; i += kWarp) lines[i / kAcross][i % kAcross] = {};
+    for (int i = lane; i < kTileRows * kAcross; i += kWarp) lines[i / kAcross][i % kAcross] = {};
+  }
   await_previous_kernel();
   admit_next_kernel();
 
@@ -32,9 +42,14 @@ __global__ void __launch_bounds__(kExpandingWarps<Bits>* kWarp)
   const auto at = [&](int row, int column) -> Bits& {
     return reinterpret_cast<Bits*>(lines[row])[column];
   };
+  const int64_t band = (slab.first_row + top) / kTileRows;
   __syncwarp();
-  view.template visit<Bits>((slab.first_row + top) / kTileRows, tile, lane, kWarp,
-                            [&](int row, int column, Bits bits) { at(row, column) = bits; });
+  if constexpr (kFills<Bits, View>) {
+    view.fill(band, tile, shared_address(lines), kPitch * kVectorBytes);
+  } else {
+    view.template visit<Bits>(band, tile, lane, kWarp,
+                              [&](int row, int column, Bits bits) { at(row, column) = bits; });
+  }
   __syncwarp();
 
   Bits* corner = static_cast<Bits*>(slab.data) + top * inner + left;

@@ -88,6 +88,12 @@ struct Layout {
   // These write a slab, in any dtype and on any card. Null where PyTorch does it.
   void (*expand)(const Product&, const Slab&, const Launch&) = nullptr;
   void (*expand_on_cpu)(const Product&, const Slab&) = nullptr;
+
+  // Of its tensors, with int32 indices; or 0 if the numbers are invalid.
+  int64_t bytes(const csr::Problem& problem, const Numbers& own) const;
+  int64_t bytes(const Product& product) const {
+    return bytes(product.problem, product.packed.numbers);
+  }
 };
 
 // PyTorch's own forms, which the operators also run by other means than `Path::run`.

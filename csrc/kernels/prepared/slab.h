@@ -14,6 +14,32 @@ struct alignas(sizeof(Bits) * N < kVectorBytes ? sizeof(Bits) * N : kVectorBytes
   Bits at[N];
 };
 
+// Where each tile or strip starts, which is the first part of some layouts and is kept within their
+// first number.
+struct TileStarts {
+  const int32_t* data;
+  int end;
+  int band_tiles;
+
+  explicit TileStarts(const Product& product, size_t part = 0)
+      : data(static_cast<const int32_t*>(product.packed.parts.at(part))),
+        end(static_cast<int>(product.packed.numbers[0])),
+        band_tiles(static_cast<int>(ceil_div(product.problem.inner, kTileColumns))) {}
+
+  SPMM_HOST_DEVICE int64_t number(int64_t band, int tile) const { return band * band_tiles + tile; }
+  SPMM_HOST_DEVICE int at(int64_t number) const { return bounded(data[number]); }
+
+#ifdef __CUDACC__
+  // For prefetching while the kernel before still runs: it may be stale, and so stays out of L1.
+  __device__ int hint(int64_t number) const { return bounded(__ldcg(data + number)); }
+#endif
+
+ private:
+  SPMM_HOST_DEVICE int bounded(int stored) const {
+    return stored < 0 ? 0 : stored < end ? stored : end;
+  }
+};
+
 template <typename Body>
 void dispatch_bits(DType dtype, Body&& body) {
   if (element_bytes(dtype) == 2) return body(uint16_t{});

@@ -39,15 +39,10 @@ struct EventList {
   // list may then be written; a barrier must follow that.
   __device__ Places make_room(int count) {
     const int lane = lane_index();
-    int through = count;
-#pragma unroll
-    for (int distance = 1; distance < kWarp; distance *= 2) {
-      const int below = __shfl_up_sync(kAllLanes, through, distance);
-      if (lane >= distance) through += below;
-    }
-    if (lane == kWarp - 1) counts[threadIdx.x / kWarp] = through;
+    const int before = sum_of_earlier_lanes(count);
+    if (lane == kWarp - 1) counts[threadIdx.x / kWarp] = before + count;
     __syncthreads();  // also ends the reading of the last list
-    Places places{through - count, 0};
+    Places places{before, 0};
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp) {
       if (warp < threadIdx.x / kWarp) places.own += counts[warp];

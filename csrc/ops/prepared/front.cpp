@@ -72,12 +72,8 @@ std::tuple<double, int64_t> cost(at::IntArrayRef words, int64_t rows, int64_t co
   for (const PlannedLayout& each : plan.layouts) {
     const auto& [layout, packed] = held.emplace_back(each.held);
     if (layout == &prepared::kCsr) p.longest_row = packed.numbers[0];
-    const std::optional<prepared::Sizes> sizes = layout->sizes(p, packed.numbers);
-    if (!sizes) return {INFINITY, 0};
-    for (size_t i = 0; i < layout->parts.size(); ++i) {
-      const bool is_value = layout->parts[i].element == prepared::Element::kValue;
-      bytes += sizes->at(i) * (is_value ? element_bytes(p.dtype) : 4);
-    }
+    if (!layout->sizes(p, packed.numbers)) return {INFINITY, 0};
+    bytes += layout->bytes(p, packed.numbers);
   }
   const prepared::Device device = parse_device(gpu, generation);
   return {prepared::typical_time(p, held, plan.may_expand, device, linear, width), bytes};

@@ -1,26 +1,39 @@
-"""At most two entries in every four columns; see csrc/kernels/prepared/two_of_four/view.h."""
+"""Two of every four columns, and a remainder; see csrc/kernels/prepared/two_of_four/view.h."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch import Tensor
 
 from ..source import Slab, Source
-from .tiles import COLUMNS, ROWS, suits_band_kernels, tile_counts
+from .tiles import COLUMNS, ROWS, are_pointers, suits_band_kernels, tile_counts
 
-# The axes of the kept pairs, as they lie in the matrix. A tile has two halves of 16 rows and two of
-# 32 columns; `high`, `middle` and `low` are the bits of a four's number within its half.
-_AXES = {"band": -1, "row_half": 2, "eight": 2, "row": 8, "tile": 0, "column_half": 2}
-_AXES |= {"high": 2, "middle": 2, "low": 2, "pair": 2}
-# And as the kernel's lanes read the values, and the two bits that give each one's place.
-_VALUES = "band tile row_half column_half row low high middle eight pair"
-_PLACES = "band tile row column_half middle row_half eight low high pair"
+_MAIN, _LANES = ROWS * COLUMNS // 2, 32  # of a tile
+# The axes of two numbers for each four, as they lie in the matrix. A tile has two halves of 16 rows
+# and two steps of 32 columns, and a lane of a quad has one four in each 16 columns.
+_AXES = {"band": -1, "half": 2, "eight": 2, "row": 8}
+_AXES |= {"tile": 0, "step": 2, "sixteen": 2, "quad_lane": 4, "pair": 2}
+# And in the order of the main values, of their columns, and of the remainder and its mask.
+_VALUES = "band tile half step row quad_lane sixteen eight pair"
+_COLUMNS = "band tile half row step sixteen eight quad_lane pair"
+_BY_LANE = "band tile row quad_lane half step sixteen eight pair"
 
 
-def _in_order(pairs: Tensor, order: str) -> Tensor:
-    """A view of [rows, fours, 2] with those axes."""
+def _by_tile(pairs: Tensor, order: str) -> Tensor:
+    """[rows, fours, 2] as [tiles, 1024]."""
     sizes = _AXES | {"tile": pairs.shape[1] // (COLUMNS // 4)}
-    return pairs.view(*sizes.values()).permute(*map(list(_AXES).index, order.split()))
+    ordered = pairs.view(*sizes.values()).permute(*map(list(_AXES).index, order.split()))
+    return ordered.reshape(-1, _MAIN)
+
+
+def _words(fields: Tensor, bits: int) -> Tensor:
+    shifts = torch.arange(0, 32, bits, device=fields.device, dtype=torch.int32)
+    return (fields.view(len(fields), -1, len(shifts)).int() << shifts).sum(2, dtype=torch.int32)
+
+
+def _fields(words: Tensor, bits: int) -> Tensor:
+    shifts = torch.arange(0, 32, bits, device=words.device, dtype=torch.int32)
+    return (words[..., None] >> shifts & (1 << bits) - 1).flatten(1)
 
 
 def _in_fours(source: Source, slab: Slab, values: Tensor) -> Tensor:
@@ -30,40 +43,71 @@ def _in_fours(source: Source, slab: Slab, values: Tensor) -> Tensor:
     return padded.index_put_((slab.row, slab.col), values).view(bands * ROWS, -1, 4)
 
 
-def _marks(source: Source, slab: Slab) -> Tensor:
-    return _in_fours(source, slab, torch.ones_like(slab.col, dtype=torch.bool))
+def _marked(source: Source) -> Iterator[tuple[Slab, Tensor, Tensor]]:
+    """With each slab, which places hold an entry, and which of the last two are left over."""
+    for slab in source.slabs():
+        marks = _in_fours(source, slab, torch.ones_like(slab.col, dtype=torch.bool))
+        one, two, three, four = marks.unbind(2)
+        left = one & two & three, four & (one & two | three & (one | two))
+        yield slab, marks, torch.stack(left, 2)
+
+
+def _starts(source: Source) -> Tensor:
+    eights = ((_by_tile(left, _BY_LANE).sum(1) + 7) // 8 for *_, left in _marked(source))
+    return torch.cat([source.zeros(1, dtype=torch.int64), *eights]).cumsum(0)
 
 
 def survey(source: Source) -> dict[str, int] | None:
-    """Below a sixteenth kept it is far larger than the tiles."""
-    if not suits_band_kernels(source) or not 2 <= source.rows * source.columns / source.nnz <= 16:
-        return None
-    fours = (_marks(source, slab).sum(2, dtype=torch.uint8) for slab in source.slabs())
-    return {} if all(each.max() <= 2 for each in fours) else None
+    """Below 1/16 kept it is far larger than the tiles, and past 7/8 than the dense matrix."""
+    kept = source.nnz / (source.rows * source.columns)
+    suits = suits_band_kernels(source) and 1 / 16 <= kept <= 7 / 8
+    return {"eights": int(_starts(source)[-1])} if suits else None
 
 
 def pack(source: Source) -> dict[str, Tensor]:
-    bands, across = tile_counts(source.shape)
-    values = source.zeros(bands, across * ROWS * COLUMNS // 2)
-    pairs = source.zeros(bands, values.shape[1] // 16, dtype=torch.int32)
-    shifts = torch.arange(0, 32, 2, device=source.device)
-    for slab in source.slabs():
-        # Two rising columns of each four, which cover its entries.
-        one, two, three, four = _marks(source, slab).unbind(2)
+    starts = _starts(source)
+    tiles, eights, done = len(starts) - 1, int(starts[-1]), 0
+    values = source.zeros(tiles * _MAIN + 8 * eights)
+    main, rest = values[: tiles * _MAIN].view(tiles, _MAIN), values[tiles * _MAIN :]
+    picks = source.zeros(tiles, (3 if eights else 2) * _LANES, dtype=torch.int32)
+    for slab, marks, left in _marked(source):
+        # Two rising columns of each four, which cover its first two entries.
+        one, two, three, _ = marks.unbind(2)
         first = torch.where(one, 0, torch.where(two, 1, 2))
-        second = torch.where(four | (first == 2), 3, torch.where(three, 2, 1 + first))
-        chosen = torch.stack([first, second], 2)
-        own = slice(slab.first // ROWS, slab.first // ROWS + len(chosen) // ROWS)
-        kept = _in_fours(source, slab, slab.values).gather(2, chosen)
-        values[own] = _in_order(kept, _VALUES).flatten(1)
-        pairs[own] = (_in_order(chosen, _PLACES).reshape(-1, pairs.shape[1], 16) << shifts).sum(2)
-    return {"pairs": pairs.flatten(), "values": values.flatten()}
+        second = torch.where(one & two, 1, torch.where(three & (one | two), 2, 3))
+        chosen, fours = torch.stack([first, second], 2), _in_fours(source, slab, slab.values)
+        own = slice(done, done := done + chosen.numel() // _MAIN)
+        main[own] = _by_tile(fours.gather(2, chosen), _VALUES)
+        picks[own, : 2 * _LANES] = _words(_by_tile(chosen, _COLUMNS), 2)
+        if eights:
+            left = _by_tile(left, _BY_LANE)
+            picks[own, 2 * _LANES :] = _words(left, 1)
+            places = 8 * starts[own, None] + left.cumsum(1) - 1
+            rest[places[left]] = _by_tile(fours[..., 2:].contiguous(), _BY_LANE)[left]
+    return {"starts": starts.int(), "picks": picks.flatten(), "values": values}
 
 
 def numbers(tensors: Mapping[str, Tensor]) -> dict[str, int]:
-    return {}
+    return {"eights": (tensors["values"].numel() - (tensors["starts"].numel() - 1) * _MAIN) // 8}
+
+
+def _are_sound(picks: Tensor, eights: Tensor) -> bool:
+    """The columns of a main pair rise, and any remainder lies past them and fills its eights."""
+    columns = _fields(picks[:, : 2 * _LANES], 2)
+    are_sound = (columns[:, ::2] < columns[:, 1::2]).all()
+    if picks.shape[1] > 2 * _LANES:
+        left, stored = _fields(picks[:, 2 * _LANES :], 1), _COLUMNS.split()[2:]
+        columns = columns.view(-1, *(_AXES[axis] for axis in stored))
+        by_lane = columns.permute(0, *(1 + stored.index(axis) for axis in _BY_LANE.split()[2:]))
+        is_past = by_lane[..., 1:] < torch.arange(2, 4, device=picks.device)
+        are_sound &= (is_past.flatten(1) >= left).all() & ((left.sum(1) + 7) // 8 == eights).all()
+    return bool(are_sound)
 
 
 def is_sound(tensors: Mapping[str, Tensor], shape: tuple[int, int]) -> bool:
-    words = tensors["pairs"]
-    return all((words >> at & 3).lt(words >> at + 2 & 3).all() for at in range(0, 32, 4))
+    starts = tensors["starts"].flatten()
+    picks = tensors["picks"].view(len(starts) - 1, -1)
+    parts = zip(picks.split(1024), starts.diff().split(1024), strict=True)
+    return are_pointers(starts, numbers(tensors)["eights"]) and all(
+        _are_sound(*each) for each in parts
+    )

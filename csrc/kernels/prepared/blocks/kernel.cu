@@ -13,17 +13,17 @@ using tile::kBlock;
 // The warps take a strip's blocks in turn; band.cuh has the rest. A lane's eight adjacent weights
 // serve two steps along k, as its elements of b do. Bound by latency, and then by device memory.
 template <typename T, int kEights>  // of columns of b
-__global__ void __launch_bounds__(kWarps* kWarp, 1)
+__global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
     band_kernel(const __grid_constant__ csr::Problem p, const Blocks blocks) {
   extern __shared__ float totals[];
   await_previous_kernel();
   admit_next_kernel();
 
   float sums[2][kEights][4] = {};
-  const int end = blocks.start(blockIdx.x + 1);
+  const BandTeam team;
+  const int end = blocks.strips.at(team.band + 1);
 #pragma unroll 1
-  for (int64_t block = blocks.start(blockIdx.x) + threadIdx.x / kWarp; block < end;
-       block += kWarps) {
+  for (int64_t block = blocks.strips.at(team.band) + team.warp; block < end; block += team.warps) {
     const int step = blocks.steps[block];
     uint4 rows[4];  // eight apart
 #pragma unroll
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, 1)
       }
     }
   }
-  store_band<T>(p, sums, totals);
+  store_band<T, kTotalsBytes>(p, sums, totals);
 }
 
 constexpr int kScatterThreads = 128;
@@ -70,9 +70,9 @@ __global__ void __launch_bounds__(kScatterThreads)
 void multiply_blocks(const Product& product, const Blocks& blocks, const Launch& launch) {
   tile::Problem t = transposed(product);
   t.live = blocks.words;
-  t.strip_starts = blocks.strips;
+  t.strip_starts = blocks.strips.data;
   t.a = {blocks.values, 0, 1, kBlock};
-  t.packed_columns = blocks.count * kBlock;
+  t.packed_columns = blocks.strips.end * kBlock;
   launch.run(product.device, t);
 }
 
@@ -83,14 +83,15 @@ void run_blocks(const Product& product, const Launch& launch) {
 }
 
 void run_band_of_blocks(const Product& product, const Launch& launch) {
-  launch_bands("the band kernel", product.problem, Blocks(product), launch.stream,
-               []<typename T>(Type<T>, auto eights) { return band_kernel<T, eights.value>; });
+  launch_bands(
+      "the band kernel", product, Blocks(product), launch, [](int) { return kTotalsBytes; },
+      []<typename T>(Type<T>, auto eights) { return band_kernel<T, eights.value>; });
 }
 
 void run_block_plan(const Product& product, const Launch& on) {
   const csr::Problem& p = product.problem;
   Blocks blocks(product);
-  const int64_t size = int64_t{blocks.count} * kBlockSize;
+  const int64_t size = int64_t{blocks.strips.end} * kBlockSize;
   void* values = on.allocate(size * element_bytes(p.dtype));
   if (size != p.nnz) {
     check_cuda(cudaMemsetAsync(values, 0, size * element_bytes(p.dtype), on.stream), "zeroing");

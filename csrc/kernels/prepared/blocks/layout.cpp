@@ -37,7 +37,7 @@ double blocks_time(const Product& product) {
 double band_of_blocks_time(const Product& product) {
   const csr::Problem& p = product.problem;
   const double live = real(product.packed.numbers[0]) / real(2 * tile_count(p));
-  return 1 + band_time(product, live * (420 + 3.2 * std::min(columns(p), 32.0)));
+  return band_time(product, live * (420 + 3.2 * band_columns(p)), 0);
 }
 
 // The entries are first scattered into zeroed blocks. An estimate.

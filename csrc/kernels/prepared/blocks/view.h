@@ -3,6 +3,7 @@
 // its strip each block lies. `values` has the blocks, each by rows.
 #pragma once
 
+#include "kernels/common/indices.h"
 #include "kernels/prepared/slab.h"
 
 namespace spmm::prepared {
@@ -11,31 +12,22 @@ constexpr int kBlockSize = tile::kBlock * tile::kBlock;
 
 struct Blocks {
   const uint32_t* words;
-  const int32_t* strips;
+  TileStarts strips;
   const int32_t* steps;
   const void* values;  // a plan has none
-  int count;
 
   explicit Blocks(const Product& product)
       : words(static_cast<const uint32_t*>(product.packed.parts[0])),
-        strips(static_cast<const int32_t*>(product.packed.parts[1])),
+        strips(product, 1),
         steps(static_cast<const int32_t*>(product.packed.parts[2])),
-        values(product.packed.parts[3]),
-        count(static_cast<int>(product.packed.numbers[0])) {}
-
-  SPMM_HOST_DEVICE int start(int64_t strip) const {
-    const int stored = strips[strip];
-    return stored < 0 ? 0 : stored < count ? stored : count;
-  }
+        values(product.packed.parts[3]) {}
 
   // The number of that block, or -1 if it is not stored.
-  SPMM_HOST_DEVICE int find(int64_t strip, int step) const {
-    for (int low = start(strip), high = start(strip + 1); low < high;) {
-      const int middle = (low + high) / 2;
-      if (steps[middle] == step) return middle;
-      steps[middle] < step ? low = middle + 1 : high = middle;
-    }
-    return -1;
+  SPMM_HOST_DEVICE int64_t find(int64_t strip, int step) const {
+    const int end = strips.at(strip + 1);
+    const int64_t found =
+        first_where(strips.at(strip), end, [&](int64_t at) { return steps[at] >= step; });
+    return found < end && steps[found] == step ? found : -1;
   }
 
   template <typename Bits, typename Put>

@@ -1,11 +1,13 @@
-// The layout that view.h describes.
-#include <algorithm>
-
+// The layout that view.h describes. The path "tiles" is band.cu, and "wide" is wide.cu.
 #include "kernels/prepared/tiles/view.h"
+#include "kernels/prepared/wide.h"
 
 namespace spmm::prepared {
 
+extern const Layout kTiles;
+
 void run_tiles(const Product& product, const Launch& launch);
+void run_tiles_wide(const Product& product, const WideChoice& choice, const Launch& launch);
 void expand_entries(const Product& product, const Slab& slab, const Launch& launch);
 
 namespace {
@@ -19,26 +21,32 @@ std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& numbers) {
   return Sizes{tile_count(p) + 1, 2 * numbers[0], 4 * numbers[0]};
 }
 
-// Clocks for a tile, for each column of b and for a full tile's entries. docs/performance.md has
-// the times that they were fitted to.
-double expected_time(const Product& product) {
+double kept(const csr::Problem& p) { return real(p.nnz) / dense_elements(p); }
+
+// Clocks for a tile, for each column of b and for a full tile's entries. These and the next are
+// fitted to a Llama block.
+double few_time(const Product& product) {
   const csr::Problem& p = product.problem;
-  return band_time(product,
-                   110 + 3.2 * std::min(columns(p), 32.0) + 650 * real(p.nnz) / dense_elements(p));
+  return band_time(product, 85 + 2.3 * band_columns(p) + 550 * kept(p), kTiles.bytes(product));
 }
 
-constexpr Path kPaths[] = {{"tiles", suits_band_kernels, expected_time, SPMM_IF_CUDA(run_tiles)}};
+WideChoice wide_choice(const Product& product) {
+  return choose_wide(product, {400 + 1500 * kept(product.problem), 3.5}, kTiles.bytes(product));
+}
+
+constexpr Path kPaths[] = {{"tiles", suits_band_kernels, few_time, SPMM_IF_CUDA(run_tiles)},
+                           wide_path<wide_choice, SPMM_IF_CUDA(run_tiles_wide)>()};
 
 }  // namespace
 
-extern const Layout kTiles{.name = "tiles",
-                           .id = 3,
-                           .version = 1,
-                           .parts = kParts,
-                           .numbers = kNumbers,
-                           .sizes = sizes,
-                           .paths = kPaths,
-                           .expand = SPMM_IF_CUDA(expand_entries),
-                           .expand_on_cpu = expand_tiles_on_cpu<Tiles>};
+const Layout kTiles{.name = "tiles",
+                    .id = 3,
+                    .version = 1,
+                    .parts = kParts,
+                    .numbers = kNumbers,
+                    .sizes = sizes,
+                    .paths = kPaths,
+                    .expand = SPMM_IF_CUDA(expand_entries),
+                    .expand_on_cpu = expand_tiles_on_cpu<Tiles>};
 
 }  // namespace spmm::prepared

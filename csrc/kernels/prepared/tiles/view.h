@@ -1,4 +1,4 @@
-// Half-precision weights as compressed tiles of 32 x 64, for a few rows of x at a time. It
+// Half-precision weights as compressed tiles of 32 x 64, for the tensor cores. It
 // multiplies absent entries as zeros.
 //
 // Tiles run along each band of 32 rows. `starts` gives the first entry of each, counting in fours.
@@ -13,22 +13,15 @@ namespace spmm::prepared {
 struct Tiles {
   static constexpr uint32_t kPlaces = kTileRows * kTileColumns;
 
-  const int32_t* starts;  // [tiles + 1]
-  const void* places;     // [4 * fours]
-  const void* values;     // [4 * fours]
-  int fours;
-  int band_tiles;
+  TileStarts starts;
+  const void* places;  // [4 * fours]
+  const void* values;  // [4 * fours]
 
   explicit Tiles(const Product& product)
-      : starts(static_cast<const int32_t*>(product.packed.parts[0])),
-        places(product.packed.parts[1]),
-        values(product.packed.parts[2]),
-        fours(static_cast<int>(product.packed.numbers[0])),
-        band_tiles(static_cast<int>(ceil_div(product.problem.inner, kTileColumns))) {}
+      : starts(product), places(product.packed.parts[1]), values(product.packed.parts[2]) {}
 
   SPMM_HOST_DEVICE int start(int64_t band, int tile) const {
-    const int stored = starts[band * band_tiles + tile];
-    return stored < 0 ? 0 : stored < fours ? stored : fours;
+    return starts.at(starts.number(band, tile));
   }
 
   // A place is its fragment, lane, register and half, from the high bits down.

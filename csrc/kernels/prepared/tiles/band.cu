@@ -4,8 +4,7 @@
 // fragments, and multiplies by b, read straight into fragments. Empty tiles are skipped. band.cuh
 // says how work maps to threads.
 //
-// A multiprocessor takes about 110 clocks a tile, 3 more for each column, and 0.3 for each entry.
-// Needs sm_80, and a column-major b whose columns are aligned, whole vectors.
+// Bound by shared memory, through which every tile passes whole. Needs sm_80.
 #include "kernels/common/mma.cuh"
 #include "kernels/prepared/band.cuh"
 #include "kernels/prepared/expand.cuh"
@@ -17,7 +16,7 @@ namespace {
 constexpr int kInFlight = 3;  // fours of entries per lane
 constexpr int kPlaces = Tiles::kPlaces;
 constexpr int kFragments = kPlaces / (16 * 16);  // two halves of the rows, by four steps along k
-static_assert(kPlaces * 2 == kWarpBytes);
+static_assert(kPlaces * 2 == kTotalsBytes);
 
 // A tile's entries, in fours.
 struct Range {
@@ -54,7 +53,7 @@ __device__ void scatter(const Four (&fours)[kInFlight], int first, int end, uint
 }
 
 template <typename T, int kEights>  // of columns of b
-__global__ void __launch_bounds__(kWarps* kWarp, 1)
+__global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
     tiles_kernel(const __grid_constant__ csr::Problem p, const Tiles tiles) {
   extern __shared__ __align__(16) uint4 shared[];
   const int lane = lane_index();
@@ -62,13 +61,13 @@ __global__ void __launch_bounds__(kWarps* kWarp, 1)
   uint4* buffer = shared + warp * kFragments * kWarp;
 #pragma unroll
   for (int i = 0; i < kFragments; ++i) buffer[i * kWarp + lane] = {};
+  const TileRun own(tiles.starts.band_tiles);
+  const int first_tile = own.first;
+  const int end_tile = own.end;
   await_previous_kernel();
   admit_next_kernel();
 
-  const auto [band_tiles, first_tile, end_tile] = TileRun(p);
-  const auto start_of = [&, end_tile = end_tile](int tile) {
-    return tiles.start(blockIdx.x, min(tile, end_tile));
-  };
+  const auto start_of = [&](int tile) { return tiles.start(own.band, min(tile, end_tile)); };
   Range run{start_of(first_tile), start_of(first_tile + 1)};
   const int last_four = start_of(end_tile);
   Four fours[kInFlight];
@@ -108,14 +107,15 @@ __global__ void __launch_bounds__(kWarps* kWarp, 1)
       }
     }
   }
-  store_band<T>(p, sums, reinterpret_cast<float*>(shared));
+  store_band<T, kTotalsBytes>(p, sums, reinterpret_cast<float*>(shared));
 }
 
 }  // namespace
 
 void run_tiles(const Product& product, const Launch& launch) {
-  launch_bands("the tile kernel", product.problem, Tiles(product), launch.stream,
-               []<typename T>(Type<T>, auto eights) { return tiles_kernel<T, eights.value>; });
+  launch_bands(
+      "the tile kernel", product, Tiles(product), launch, [](int) { return kTotalsBytes; },
+      []<typename T>(Type<T>, auto eights) { return tiles_kernel<T, eights.value>; });
 }
 
 void expand_entries(const Product& product, const Slab& slab, const Launch& launch) {

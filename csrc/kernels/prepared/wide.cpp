@@ -1,0 +1,37 @@
+#include "kernels/prepared/wide.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace spmm::prepared {
+
+bool suits_wide_kernel(const Product& product) {
+  const csr::Problem& p = product.problem;
+  return suits_band_kernels(product) && product.device.generation >= tile::kHopper && p.inner > 0;
+}
+
+// The figures are fitted to the layers of a Llama block.
+WideChoice choose_wide(const Product& product, StepClocks step, int64_t bytes) {
+  const csr::Problem& p = product.problem;
+  const int64_t steps = ceil_div(p.inner, kTileColumns);
+  const int pairs = std::max(product.device.gpu->multiprocessors / 2, 1);
+  WideChoice best{0, 0, INFINITY};
+  for (const int columns : {64, 128, 256}) {
+    const int64_t work = wide_row_pairs(p) * ceil_div(p.width, columns);
+    for (int slices = 1; slices <= std::min<int64_t>(steps, 16); ++slices) {
+      if (slice_bytes(p, slices) > kMostSliceBytes || work * (slices - 1) > 2 * pairs) break;
+      const double block =
+          real(ceil_div(steps, slices)) * (step.fixed + step.per_column * columns) + 2000 +
+          12 * columns;
+      const double multiplying =
+          real(ceil_div(work * slices, pairs)) * block / kClocksPerMicrosecond;
+      const double adding = slices == 1 ? 0 : 3 + real(slice_bytes(p, slices)) / 1.6e6;
+      const double time = 2 + aligning_time(p) + adding +
+                          std::max(multiplying, 1 + real(bytes) / kBytesPerMicrosecond);
+      if (time < best.time) best = {columns, slices, time};
+    }
+  }
+  return best;
+}
+
+}  // namespace spmm::prepared
