@@ -1,7 +1,9 @@
 """Measures of memory, in bytes."""
 
+import copy
 import gc
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -21,18 +23,38 @@ def peak(call: Callable[[], object]) -> int:
     return torch.cuda.max_memory_allocated() - before
 
 
+def _allocated(make: Callable[[], object]) -> int:
+    """What the GPU's allocator holds for what is made."""
+    gc.collect()  # so that no earlier garbage is freed between the two readings
+    before = torch.cuda.memory_allocated()
+    made = make()
+    gc.collect()
+    size = torch.cuda.memory_allocated() - before
+    del made
+    return size
+
+
+def _figures(size: int, dense: int) -> Figures:
+    return {"held_bytes": size, "held_over_dense": round(size / dense, 3)}
+
+
 def held(make: Callable[[], torch.nn.Module], x: Tensor, weight: Tensor) -> Figures:
-    """What the allocator holds for a new layer or prepared matrix once it has multiplied x.
+    """Of a new layer or prepared matrix, once it has multiplied x.
 
     The CPU's allocator keeps no count, so there are no figures for it.
     """
-    if not x.is_cuda:
-        return {}
-    gc.collect()  # so that no earlier garbage is freed between the two readings
-    before = torch.cuda.memory_allocated()
-    module = make()
-    module(x)
-    gc.collect()
-    size = torch.cuda.memory_allocated() - before
+
+    def used() -> torch.nn.Module:
+        module = make()
+        module(x)
+        return module
+
     dense = weight.shape.numel() * weight.element_size()
-    return {"held_bytes": size, "held_over_dense": round(size / dense, 3)}
+    return _figures(_allocated(used), dense) if x.is_cuda else {}
+
+
+def of_model(converted: torch.nn.Module, original: torch.nn.Module) -> Figures:
+    """The same, of a copy of each."""
+    if not next(original.parameters()).is_cuda:
+        return {}
+    return _figures(*(_allocated(partial(copy.deepcopy, each)) for each in (converted, original)))
