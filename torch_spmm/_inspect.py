@@ -73,7 +73,8 @@ def explain(a: Matrix | _Layer, b: Matrix) -> Explanation:
         if (packed := a._packed()) is None:
             return Explanation("dense", "a plain tensor has taken the place of its weight")
         bias = None if a.bias is None else _cast(a.bias)
-        return _explain_prepared(packed._storage.operands(), as_tensor(b), bias, "sum", True)
+        x = a._features_last(as_tensor(b))
+        return _explain_prepared(packed._storage.operands(), x, bias, "sum", True)
     reduce = a.reduce if isinstance(a, GraphAggregate) else "sum"
     a = a.matrix if isinstance(a, GraphAggregate) else a
     if isinstance(a, PreparedMatrix) and is_dense(b):

@@ -1,7 +1,7 @@
 """The one copy of a matrix's values, and every way in which it changes."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from .plan import Form
 from .source import Options, Source, row_ranges
 
 Operands = tuple[list[Tensor], tuple[int, ...], int, int]
+_PRODUCT = torch.ops.spmm._prepared_product.default._op
 
 
 def _describe(tensors: Iterable[Tensor]) -> list[object]:
@@ -36,6 +37,18 @@ def multiply(
         *matrix, b, input, beta, alpha, reduce, activation or "none", linear, path
     )
     return result
+
+
+class Handover(NamedTuple):
+    """What a layer's storage leaves to the one that takes its place."""
+
+    options: Options
+    captured: list[Tensor]
+
+    def to(self, storage: "Storage") -> "Storage":
+        own = {id(each) for each in storage.own().values()}
+        storage.keep(each for each in self.captured if id(each) not in own)
+        return storage
 
 
 class Storage:
@@ -74,6 +87,13 @@ class Storage:
         indices = {part: each.to(values.device) for part, each in self.own().items()}
         return Storage(self.form, indices | {"values": values})
 
+    def linear(self, x: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
+        """`multiply` for a layer in eager mode, with as little Python as can be."""
+        result: Tensor = _PRODUCT(
+            *self.operands(), x, bias, 1.0, 1.0, "sum", activation or "none", True, None
+        )
+        return result
+
     def rows(self, first: int = 0, count: int | None = None) -> Tensor:
         """A dense copy of some rows, from a multiple of 32."""
         rows, columns = self.form.shape
@@ -107,6 +127,9 @@ class Storage:
         """What CUDA graphs may read of it. That must stay alive when something replaces it."""
         own = (each for each in self.own().values() if each.is_cuda)
         return [*self._retired.values(), *filter(torch.ops.spmm._was_captured, own)]
+
+    def handover(self) -> Handover:
+        return Handover(self.form.options._replace(may_pad=True, is_weight=True), self.captured())
 
     def keep(self, tensors: Iterable[Tensor]) -> None:
         self._retired |= {id(each): each for each in tensors}

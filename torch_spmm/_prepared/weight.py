@@ -2,29 +2,44 @@
 
 import copy
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._csr_arrays import check_weight, checked_csr, is_sparse
 from .plan import PARTS, Form
 from .source import Options, Source
-from .storage import Storage, multiply
+from .storage import Handover, Storage
 
-aten = torch.ops.aten
 Geometry = tuple[tuple[int, ...], tuple[int, ...], int]  # sizes, strides and offset
+# How a layer's weight shows its matrix: as `nn.Linear`, GPT-2's `Conv1D` or a 1x1 `nn.Conv2d` does.
+Pose = Literal["matrix", "transpose", "filters"]
 _INNER = "_stored_"  # before a part's name, as the compiler reads it
 _USE_A_CLONE = "torch_spmm: a sparse layer's weight has no dense memory. Use weight.clone()"
 
 
-def _whole(storage: Storage) -> Geometry:
+def geometry_of(storage: Storage, pose: Pose) -> Geometry:
     rows, columns = storage.form.shape
-    return (rows, columns), (max(columns, 1), 1), 0
+    step = max(columns, 1)
+    if pose == "filters":
+        return (rows, columns, 1, 1), (step, 1, 1, 1), 0
+    return ((rows, columns), (step, 1), 0) if pose == "matrix" else ((columns, rows), (1, step), 0)
+
+
+def as_matrix(weight: Tensor, pose: Pose) -> Tensor:
+    """A weight of that pose as `[out, in]`: a view, unless it is sparse."""
+    if pose == "filters":
+        return (weight.to_dense() if is_sparse(weight) else weight).flatten(1)
+    return weight if pose == "matrix" else weight.t()
+
+
+def in_pose(matrix: Tensor, pose: Pose) -> Tensor:
+    """The inverse of `as_matrix`."""
+    return matrix[:, :, None, None] if pose == "filters" else as_matrix(matrix, pose)
 
 
 class PackedWeight(Tensor):
@@ -36,24 +51,31 @@ class PackedWeight(Tensor):
 
     _storage: Storage
     _geometry: Geometry
-    _is_whole: bool
+    _pose: Pose | None  # None for any other view
     _successor: "PackedWeight | None" = None
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, storage: Storage, geometry: Geometry | None = None) -> "PackedWeight":
-        sizes, strides, offset = geometry = geometry or _whole(storage)
+        sizes, strides, offset = geometry = geometry or geometry_of(storage, "matrix")
         values = storage.values
         weight: PackedWeight = Tensor._make_wrapper_subclass(
             cls, sizes, strides, offset, dtype=values.dtype, device=values.device
         )
         weight._storage, weight._geometry = storage, geometry
-        weight._is_whole = geometry == _whole(storage)
+        poses = (each for each in get_args(Pose) if geometry_of(storage, each) == geometry)
+        weight._pose = next(poses, None)
         return weight
 
+    @property
+    def _is_whole(self) -> bool:
+        return self._pose == "matrix"
+
     @classmethod
-    def parameter(cls, storage: Storage, requires_grad: bool = False) -> "PackedWeight":
+    def parameter(
+        cls, storage: Storage, requires_grad: bool = False, pose: Pose = "matrix"
+    ) -> "PackedWeight":
         with torch.inference_mode(False):
-            weight = cls(storage).requires_grad_(requires_grad)
+            weight = cls(storage, geometry_of(storage, pose)).requires_grad_(requires_grad)
         weight._is_param = True
         return weight  # type: ignore[return-value]
 
@@ -70,7 +92,8 @@ class PackedWeight(Tensor):
         """Itself, or else the one parameter that follows it since the storage was moved or cast."""
         values = self._storage.values
         if self._successor is None and (self.dtype, self.device) != (values.dtype, values.device):
-            self._successor = self.parameter(self._storage, self.requires_grad)
+            assert self._pose is not None
+            self._successor = self.parameter(self._storage, self.requires_grad, self._pose)
         return self if self._successor is None else self._successor.current()
 
     def _view_of(self, matrix: Tensor) -> Tensor:
@@ -91,20 +114,19 @@ class PackedWeight(Tensor):
     @data.setter
     def data(self, new: Tensor) -> None:
         """As for any tensor, earlier views keep the old values."""
-        is_packed = isinstance(new, PackedWeight) and new._geometry == self._geometry
         if (new.shape, new.dtype, new.device) != (self.shape, self.dtype, self.device):
             raise RuntimeError(
                 f"torch_spmm: expected a sparse weight's new data to be {self.dtype} of shape "
                 f"{tuple(self.shape)} on {self.device}, but got {new.dtype} of shape "
                 f"{tuple(new.shape)} on {new.device}. Move or cast the layer itself"
             )
-        if not (is_packed or self._is_whole):
+        handover = self._storage.handover()
+        if isinstance(new, PackedWeight) and new._geometry == self._geometry:
+            self._storage = handover.to(new._storage)
+        elif self._pose is None:
             raise RuntimeError(f"{_USE_A_CLONE}, or copy_ into this view of it")
-        options = self._storage.form.options._replace(may_pad=True, is_weight=True)
-        storage = new._storage if is_packed else Storage.of(source_of(new, options))  # type: ignore[attr-defined]
-        if storage is not self._storage:
-            storage.keep(self._storage.captured())
-            self._storage = storage
+        else:
+            self._storage = packed_after(handover, new, self._pose)
 
     def share_memory_(self) -> "PackedWeight":
         self._storage.convert(Tensor.share_memory_)
@@ -131,8 +153,8 @@ class PackedWeight(Tensor):
 
     def __deepcopy__(self, memo: dict[int, object]) -> Tensor:
         storage = copy.deepcopy(self._storage, memo)
-        if isinstance(self, torch.nn.Parameter):
-            return self.parameter(storage, self.requires_grad)
+        if isinstance(self, torch.nn.Parameter) and self._pose is not None:
+            return self.parameter(storage, self.requires_grad, self._pose)
         return PackedWeight(storage, self._geometry)
 
     def __tensor_flatten__(self) -> tuple[list[str], tuple[Form, Geometry]]:
@@ -154,11 +176,7 @@ class PackedWeight(Tensor):
         args: Sequence[Any],
         kwargs: Any = None,  # noqa: ANN401
     ) -> Any:  # noqa: ANN401
-        kwargs = kwargs or {}
-        for handler in (_as_product, _as_conversion, OpOverload.decompose, _as_view):
-            if (result := handler(op, *args, **kwargs)) is not NotImplemented:
-                return result
-        return _on_dense_copies(op, args, kwargs)
+        return weight_operators.dispatch(op, args, kwargs or {})
 
 
 def source_of(weight: Tensor, options: Options, like: Tensor | None = None) -> Source:
@@ -175,6 +193,11 @@ def source_of(weight: Tensor, options: Options, like: Tensor | None = None) -> S
     return Source(arrays, (weight.shape[0], weight.shape[1]), like, options)
 
 
+def packed_after(handover: Handover, weight: Tensor, pose: Pose) -> Storage:
+    """A new storage of `weight`, to take the place of the one that gave the handover."""
+    return handover.to(Storage.of(source_of(as_matrix(weight, pose), handover.options)))
+
+
 def _inner(part: str) -> property:
     return property(lambda weight: weight._storage.tensors[part])
 
@@ -182,101 +205,4 @@ def _inner(part: str) -> property:
 for _part in {part for parts in PARTS.values() for part in parts}:
     setattr(PackedWeight, _INNER + _part, _inner(_part))
 
-
-def _plain(tensor: Tensor | None) -> bool:
-    return not isinstance(tensor, PackedWeight)
-
-
-def _as_product(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
-    """`F.linear` arrives whole, or as a product with the transpose."""
-    bias, activation, is_flipped = None, None, op in (aten.mm.default, aten.bmm.default)
-    if op is torch.ops.spmm._tile_linear.default:
-        x, weight, bias, activation, _ = args
-    elif op is aten.linear.default:
-        x, weight, bias = (*args, None)[:3]
-    elif op is aten.addmm.default and not kwargs:
-        (bias, x, weight), is_flipped = args, True
-    elif is_flipped:
-        x, weight = args
-    else:
-        return NotImplemented
-    if _plain(weight) or not (_plain(x) and _plain(bias)) or x.layout != torch.strided:
-        return NotImplemented
-    sizes, strides, _ = wanted = _whole(weight._storage)
-    if is_flipped:  # `bmm` gets it once for each item
-        wanted = (*x.shape[:-2], *sizes[::-1]), (0,) * (x.dim() - 2) + strides[::-1], 0
-    if weight._geometry != wanted or (bias is not None and bias.shape != sizes[:1]):
-        return NotImplemented
-    return multiply(weight._storage.operands(), x, bias, activation=activation, linear=True)
-
-
-def _as_conversion(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
-    """A cast, such as autocast's, or a move stays packed. Factories read no values."""
-    weight = args[0] if args else None
-    if not isinstance(weight, PackedWeight):
-        return NotImplemented
-    name = op.overloadpacket.__name__
-    if name.startswith("new_") or name.endswith("_like"):
-        blank = torch.empty((), dtype=weight.dtype, device=weight.device).expand(weight.shape)
-        return op(blank, *args[1:], **kwargs)
-    if op is aten.copy_.default and weight._is_whole and args[1] is weight:
-        return weight
-    is_float = (kwargs.get("dtype") or weight.dtype) in (torch.float32, torch.half, torch.bfloat16)
-    if op is not aten._to_copy.default or not (is_float and weight._is_whole):
-        return NotImplemented
-    storage = weight._storage.with_values(op(weight._storage.values, **kwargs))
-    storage.tensors |= {k: v.clone() for k, v in storage.tensors.items() if k != "values"}
-    return PackedWeight(storage)
-
-
-def _as_view(op: OpOverload, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
-    if torch.Tag.inplace_view in op.tags or op is aten.view.dtype:
-        raise RuntimeError(f"torch_spmm: a sparse weight cannot take {op}. Use a clone of it")
-    weight = args[0] if args else None
-    if not op.is_view or not isinstance(weight, PackedWeight):
-        return NotImplemented
-
-    def wrapped(view: Tensor) -> PackedWeight:
-        geometry = tuple(view.shape), view.stride(), int(view.storage_offset())
-        with torch.inference_mode(weight.is_inference()):
-            return PackedWeight(weight._storage, geometry)
-
-    with torch.utils._python_dispatch._disable_current_modes():  # a tracer has nothing to record
-        shadow = weight._view_of(torch.empty(weight._storage.form.shape, device="meta"))
-        return tree_map_only(Tensor, wrapped, op(shadow, *args[1:], **kwargs))
-
-
-def _written(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    """The collectives do not mark the arguments that they write."""
-    names = op._schema.arguments
-    given = dict(zip((each.name for each in names), args, strict=False)) | kwargs
-    is_collective = op.namespace == "c10d" and op.overloadpacket.__name__ != "send"
-    return tree_leaves([given.get(each.name) for each in names if each.is_write or is_collective])
-
-
-def _on_dense_copies(op: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:  # noqa: ANN401
-    assert isinstance(op, OpOverload)
-    matrices: dict[Storage, Tensor] = {}
-    stands_for: dict[int, PackedWeight] = {}
-
-    def dense(weight: PackedWeight) -> Tensor:
-        if weight._storage not in matrices:
-            matrices[weight._storage] = weight._matrix()
-        view = weight._view_of(matrices[weight._storage])
-        stands_for[id(view)] = weight
-        return view
-
-    written = {each._storage for each in _written(op, args, kwargs) if not _plain(each)}
-    copies, options = tree_map_only(PackedWeight, dense, (args, kwargs))
-    result = op(*copies, **options)
-    if not written:
-        return result
-    if op.namespace == "c10d":
-        torch.distributed.Work.unbox(tree_leaves(result)[-1]).wait()
-    elif op.namespace == "_c10d_functional":
-        tree_map_only(Tensor, torch.ops._c10d_functional.wait_tensor, result)
-    for storage in written:
-        if matrices[storage].shape != storage.form.shape:
-            raise RuntimeError(f"torch_spmm: {op} cannot change the shape of a sparse weight")
-        storage.write(matrices[storage])
-    return tree_map_only(Tensor, lambda each: stands_for.get(id(each), each), result)
+from . import weight_operators  # noqa: E402 (it needs the class)

@@ -15,12 +15,13 @@ from .._prepared import plan
 from .._prepared.layouts import LAYOUTS
 from .._prepared.source import Options, Source
 from .._prepared.storage import Storage
-from .._prepared.weight import PackedWeight
-from .._tensors import DTYPES, describe
+from .._prepared.weight import PackedWeight, Pose
+from .._tensors import DTYPES, describe, setting_up
 from .state_dicts import FORMAT, State, fetch, numbers, require, require_format
 
 HEADER = ("format", "shape")
 _PARTS = {part for parts in plan.PARTS.values() for part in parts}
+KEYS = (*HEADER, *sorted(_PARTS))  # all that a matrix may have
 
 
 def stored(storage: Storage) -> dict[str, Tensor]:
@@ -30,11 +31,11 @@ def stored(storage: Storage) -> dict[str, Tensor]:
 
 
 def is_stored(state: Mapping[str, object], prefix: str) -> bool:
-    return any(prefix + key in state for key in (*HEADER, *_PARTS))
+    return any(prefix + key in state for key in KEYS)
 
 
 def without_matrix(state: State, prefix: str) -> State:
-    own = {prefix + key for key in (*HEADER, *_PARTS)}
+    own = {prefix + key for key in KEYS}
     return {key: value for key, value in state.items() if key not in own}
 
 
@@ -73,6 +74,17 @@ def checked(
     return storage
 
 
+def checked_weight(state: State, prefix: str, shape: tuple[int, int]) -> Storage:
+    """The matrix of a `SparseLinear`, whose values are its `weight`. In format 1 they were not."""
+    key, inner = prefix + "weight", prefix + "matrix."
+    if key in state:
+        require(inner + "values" not in state, key, "its only weight", f"'{inner}values' too")
+        values = state[key]
+        is_wrapped = getattr(values, "shape", None) == (1, *shape)  # see `_save_to_state_dict`
+        state = state | {inner + "values": values[0] if is_wrapped else values}
+    return checked(state, inner, shape, is_weight=True)
+
+
 def _check_sizes(arrays: Mapping[str, Tensor], prefix: str, rows: int) -> None:
     crow, col, values = arrays["crow"], arrays["col"], arrays["values"]
     require(crow.shape == (rows + 1,), prefix + "crow", f"{rows + 1} row pointers", describe(crow))
@@ -95,30 +107,38 @@ def refresh(storage: Storage) -> None:
     storage.refill(nonzeros if options.is_weight else sound.source(storage.values, options))
 
 
+def adopted(matrix: Storage, options: Options) -> Storage:
+    """A checked matrix with those options: in its own tensors, which another process may share,
+    if their layout is the one for their device.
+    """
+    source = matrix.source(matrix.values, options)
+    if matrix.values.is_inference():
+        return Storage.of(source)
+    with setting_up():
+        if (layouts := plan.choose(source)) != matrix.form.layouts:
+            return Storage(*plan.pack(source, layouts))
+    form = plan.describe(layouts, matrix.tensors, source.shape, options, source.nnz)
+    return Storage(form, matrix.tensors)
+
+
 # Pickles name these two.
 def unpickled(state: Mapping[str, Tensor], options: Mapping[str, Any]) -> Storage:
     (rows, columns), values = fetch(state, "shape").tolist(), state["values"]
     if not values.is_meta:
-        matrix = checked(state, "", (rows, columns), is_weight=True)
-        source = matrix.source(values, Options(**options))
-        if values.is_inference() or plan.choose(source) != matrix.form.layouts:
-            return Storage.of(source)
-        # The tensors themselves, which another process may share.
-        held = matrix.form.layouts, matrix.tensors, source.shape, source.options, source.nnz
-        return Storage(plan.describe(*held), matrix.tensors)
+        return adopted(checked(state, "", (rows, columns), is_weight=True), Options(**options))
     layouts = _layouts(state, "")
     tensors = {part: state[part] for part in plan.parts_of(layouts)}
     form = plan.describe(layouts, tensors, (rows, columns), Options(**options), values.numel())
     return Storage(form, tensors)
 
 
-def unpickled_weight(storage: Storage, requires_grad: bool) -> PackedWeight:
-    return PackedWeight.parameter(storage, requires_grad)
+def unpickled_weight(storage: Storage, requires_grad: bool, pose: Pose = "matrix") -> PackedWeight:
+    return PackedWeight.parameter(storage, requires_grad, pose)
 
 
 def _pickled_weight(weight: PackedWeight) -> Any:  # noqa: ANN401
-    if weight._is_whole:
-        return unpickled_weight, (weight._storage, weight.requires_grad)
+    if weight._is_whole or (weight._pose and isinstance(weight, torch.nn.Parameter)):
+        return unpickled_weight, (weight._storage, weight.requires_grad, weight._pose)
     return weight.detach().clone().__reduce_ex__(2)
 
 
