@@ -15,12 +15,14 @@ from ._functional import addmm, mm
 from ._load import load
 from ._prepared import PreparedMatrix, prepare
 from ._stored import operators as _stored_operators  # noqa: F401
+from ._transformers import join_transformers as _join_transformers
 
 # What only builds or inspects a model is imported on first use, which halves the time of importing.
 _MODULES = {
     "Explanation": "._inspect",
     "calibrate": "._calibrate",
     "convert_snn": "._convert.spiking",
+    "densify": "._convert.pruned",
     "distributed": ".distributed",
     "explain": "._inspect",
     "nn": ".nn",
@@ -31,7 +33,7 @@ _MODULES = {
 if _typing.TYPE_CHECKING:
     from . import distributed, nn
     from ._calibrate import calibrate
-    from ._convert.pruned import sparsify
+    from ._convert.pruned import densify, sparsify
     from ._convert.spiking import convert_snn
     from ._inspect import Explanation, explain, validate
 else:
@@ -54,6 +56,7 @@ __all__ = [
     "addmm",
     "calibrate",
     "convert_snn",
+    "densify",
     "distributed",
     "explain",
     "from_edge_index",
@@ -65,3 +68,5 @@ __all__ = [
     "sparsify",
     "validate",
 ]
+
+_join_transformers()

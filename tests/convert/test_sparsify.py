@@ -38,10 +38,10 @@ def test_converts_what_gains_and_says_why_not_the_rest():
     model, report = _sparsify(model, torch.randn(3, 512))
     assert [isinstance(layer, SparseLinear) for layer in model] == [True, False, False, False]
     assert report["0"].startswith("converted: 1.0% kept")
-    assert report["1"] == "left: with 90.0% kept, the dense product is as fast"
+    assert report["1"] == "left: with 90.0% kept, the dense layer is the best"
     assert report["2"] == "left: it has forward hooks"
     assert "Doubling" in report["3"]
-    assert report["in all"] == "left 3 of 4 layers, with 66.8% of the weights"
+    assert report["in all"].startswith("left 3 of 4 layers, with 66.8% of the weights; the model")
 
 
 def test_tied_weights_stay_tied():

@@ -1,12 +1,13 @@
 """Asks rules about every module of a model, applies what they decide, and reports it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.utils import parametrize
 
 Report = Callable[[str], object] | None
 
@@ -21,21 +22,49 @@ class Decision(NamedTuple):
         return f"{'left' if self.apply is None else 'converted'}: {self.reason}"
 
 
+def _own_parameters(layer: Module) -> Iterator[Tensor]:
+    """With those that its parametrizations hold."""
+    yield from layer.parameters(recurse=False)
+    if parametrize.is_parametrized(layer):
+        yield from layer.get_submodule("parametrizations").parameters()
+
+
+def _layers(model: Module) -> dict[str, Module]:
+    """By name. A parametrization is a part of its layer."""
+    holders = filter(parametrize.is_parametrized, model.modules())
+    parts = {part for each in holders for part in each.get_submodule("parametrizations").modules()}
+    return {name: each for name, each in model.named_modules() if each not in parts}
+
+
 class Survey:
     """What a rule may need to know about a layer's surroundings."""
 
     def __init__(self, model: Module) -> None:
         self.holder = torch.nn.ModuleDict({"model": model})  # so that the model can be replaced
-        self.places: dict[Module | None, list[tuple[Module, str]]] = defaultdict(list)
+        self.places: dict[Module, list[tuple[Module, str]]] = defaultdict(list)
         self._owners: dict[int, list[Module]] = defaultdict(list)
-        for module in self.holder.modules():
+        layers = dict.fromkeys(_layers(self.holder).values())
+        for module in layers:
             for name, child in module._modules.items():
-                self.places[child].append((module, name))
-            for parameter in module.parameters(recurse=False):
+                if child in layers:
+                    self.places[child].append((module, name))
+            for parameter in _own_parameters(module):
                 self._owners[id(parameter)].append(module)
 
     def owners(self, parameter: Tensor | None) -> list[Module]:
         return self._owners.get(id(parameter), [])
+
+    def replace(self, layer: Module, replacement: Module) -> None:
+        """In every place. It then lets go of the layer, whose memory may be needed."""
+        if replacement is layer:
+            return
+        for parent, name in self.places.pop(layer):
+            parent._modules[name] = replacement
+        for key in {id(each) for each in _own_parameters(layer)} & self._owners.keys():
+            self._owners[key] = [each for each in self._owners[key] if each is not layer]
+        for name, child in replacement.named_children():
+            if (layer, name) in self.places[child]:
+                self.places[child].append((replacement, name))
 
     def is_read_by_parent(self, layer: Module) -> bool:
         """Whether a parent is known to use the layer's weight without calling the layer."""
@@ -47,10 +76,9 @@ class Survey:
 Rule = Callable[[Module, Survey], Decision | None]
 
 
-def _matrices(modules: Iterable[Module]) -> dict[int, int]:
+def _matrices(layer: Module) -> dict[int, int]:
     """The size of each distinct weight that takes real work; vectors are biases and scales."""
-    own = (each for module in modules for each in module.parameters(recurse=False))
-    sized = (each for each in own if not torch.nn.parameter.is_lazy(each))
+    sized = (each for each in _own_parameters(layer) if not torch.nn.parameter.is_lazy(each))
     return {id(each): each.numel() for each in sized if each.dim() > 1}
 
 
@@ -58,17 +86,20 @@ def _decide(layer: Module, rules: Sequence[Rule], survey: Survey) -> Decision | 
     for rule in rules:
         if (decision := rule(layer, survey)) is not None:
             return decision
-    return (
-        Decision(f"no rule converts its class, {type(layer).__name__}")
-        if _matrices([layer])
-        else None
+    kind = parametrize.type_before_parametrizations(layer)
+    is_namesake = getattr(torch.nn, kind.__name__, kind) is not kind
+    name = f"{kind.__module__}.{kind.__name__}" if is_namesake else kind.__name__
+    return Decision(f"no rule converts its class, {name}") if _matrices(layer) else None
+
+
+def _summary(left: list[dict[int, int]], converted: list[dict[int, int]]) -> str:
+    """From the `_matrices` of each layer."""
+    weights_left, weights = (
+        sum({key: size for each in layers for key, size in each.items()}.values())
+        for layers in (left, left + converted)
     )
-
-
-def _summary(decisions: dict[Module, Decision]) -> str:
-    left = [layer for layer, decision in decisions.items() if decision.apply is None]
-    share = sum(_matrices(left).values()) / max(sum(_matrices(decisions).values()), 1)
-    return f"in all: left {len(left)} of {len(decisions)} layers, with {share:.1%} of the weights"
+    count, share = len(left + converted), weights_left / max(weights, 1)
+    return f"in all: left {len(left)} of {count} layers, with {share:.1%} of the weights"
 
 
 def check_model(caller: str, model: object) -> None:
@@ -76,18 +107,28 @@ def check_model(caller: str, model: object) -> None:
         raise TypeError(f"{caller}: expected a module, but got {type(model).__name__}")
 
 
-def convert(model: Module, rules: Sequence[Rule], report: Report) -> Module:
-    """In place. Every decision comes first, so an error in a rule leaves the model whole."""
-    survey, names = Survey(model), {layer: name for name, layer in model.named_modules()}
-    decisions = {layer: found for layer in names if (found := _decide(layer, rules, survey))}
-    lines = [f"{names[layer] or 'model'}: {decision}" for layer, decision in decisions.items()]
-    lines.append(_summary(decisions))
-    for layer, decision in decisions.items():
-        if decision.apply is not None:
-            replacement = decision.apply()
-            for parent, name in survey.places[layer]:
-                parent._modules[name] = replacement
+def convert(
+    model: Module, rules: Sequence[Rule], report: Report, *, one_by_one: bool = False
+) -> Module:
+    """In place. Every decision comes first, so an error in a rule leaves the model whole.
+
+    With `one_by_one`, each layer is replaced and let go before the next is looked at. That needs
+    little memory, and an error leaves a model that is converted in part.
+    """
+    survey, layers = Survey(model), _layers(model)
+    sizes = {name: _matrices(layer) for name, layer in layers.items()}
+    decisions = ((name, _decide(layers[name], rules, survey)) for name in sizes)
+    lines, left, converted = [], [], []
+    for name, decision in decisions if one_by_one else list(decisions):
+        if decision is None:
+            continue
+        lines.append(f"{name or 'model'}: {decision}")
+        if decision.apply is None:
+            left.append(sizes[name])
+        else:
+            converted.append(sizes[name])
+            survey.replace(layers.pop(name), decision.apply())
     if report is not None:
-        for line in lines:
+        for line in (*lines, _summary(left, converted)):
             report(line)
     return survey.holder["model"]

@@ -35,6 +35,7 @@ class SparseLinear(Saved):
     weight: Tensor
     bias: Tensor | None
     _origin: Origin | None = None
+    _were_frozen: tuple[str, ...] = ()  # of the tensors of the layer that it replaced
     _pose: ClassVar[Pose] = "matrix"
     # What the packed weight left, while an ordinary parameter stands in its place.
     _unpacked = Handover(Options(True, True, is_weight=True), [])
@@ -92,8 +93,8 @@ class SparseLinear(Saved):
 
     def forward(self, input: Tensor) -> Tensor:
         own, activation = self._parameters, self.activation  # `self.weight` takes a microsecond
-        weight = own["weight"] if "weight" in own else self.weight
-        bias = own["bias"] if "bias" in own else self.bias
+        weight = own["weight"] if "weight" in own else self.weight  # noqa: SIM401
+        bias = own["bias"] if "bias" in own else self.bias  # noqa: SIM401
         if self._origin is not None:
             input = tied(input, self._origin)
         is_eager = not torch.compiler.is_compiling()

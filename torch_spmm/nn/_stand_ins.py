@@ -54,7 +54,7 @@ class SparseConv2d(SparseLinear):
         bias = None if self.bias is None else self.bias[:, None]
         matrix = packed._storage.operands()
         result = multiply(matrix, pixels.flatten(2), bias, activation=self.activation)
-        return result.unflatten(2, pixels.shape[2:])
+        return torch.unflatten(result, 2, pixels.shape[2:])
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "SparseConv2d":
         """A small dense weight shows what `fn` does to the memory format."""
