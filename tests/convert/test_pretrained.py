@@ -181,6 +181,19 @@ def test_a_part_converted_alone_and_masks_that_were_left(tmp_path):
     assert_same(output(loaded), output(model))
 
 
+def test_a_layer_that_was_given_a_dense_parameter(tmp_path):
+    model = converted(pruned("llama"))
+    model.lm_head.weight = torch.nn.Parameter(torch.randn(96, 64))
+    model.save_pretrained(tmp_path)
+    assert_same(output(_load(type(model), tmp_path)), output(model))
+    model.lm_head.activation = "relu"
+    with pytest.raises(ValueError, match=r"Call its refresh\(\) first"):
+        model.save_pretrained(tmp_path)
+    model.lm_head.refresh()
+    model.save_pretrained(tmp_path)
+    assert_same(output(_load(type(model), tmp_path)), output(model))
+
+
 def test_weights_that_the_published_format_joins(tmp_path):
     sizes = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 96}
     dense = thinned(hf.NomicBertModel(hf.NomicBertConfig(intermediate_size=128, **sizes))).eval()

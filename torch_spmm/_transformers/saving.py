@@ -16,6 +16,7 @@ from transformers.core_model_loading import WeightConverter
 from transformers.modeling_utils import PreTrainedModel
 
 from .._convert.pruned import masks
+from .._prepared import Options
 from .._stored.state_dicts import State
 from ..nn import SparseLinear
 from ..nn._layer import current
@@ -65,12 +66,21 @@ def _prepare(
     """Changes the arguments of `save_pretrained`, and gives the quantizer's configuration."""
     state = dict(model.state_dict() if arguments["state_dict"] is None else arguments["state_dict"])
     _apply_masks(model, state)
+    hints = Counter[Options]()
+    for name, layer in layers.items():
+        if (packed := layer._packed()) is not None:
+            hints[packed._storage.form.options] += 1
+        elif layer.activation is None:  # it was given a dense parameter, and comes back dense
+            state.pop(f"{name}.options", None)
+        else:
+            raise ValueError(
+                f"torch_spmm: cannot save the activation of '{name}' beside a dense weight. "
+                f"Call its refresh() first"
+            )
     keys = [key for key in state if key.rpartition(".")[0].removesuffix(".matrix") in layers]
     _separate(state, keys)
     is_original = arguments["save_original_format"] and not _would_rearrange(model, keys)
     arguments |= {"state_dict": state, "save_original_format": is_original}
-    packed = filter(lambda each: each is not None, (each._packed() for each in layers.values()))
-    hints = Counter(each._storage.form.options for each in packed)  # type: ignore[union-attr]
     config = {"quant_method": METHOD, "original_format": is_original}
     for options, _ in hints.most_common(1):
         config |= {"batch": options.width, "allow_dense": options.allow_dense}
