@@ -90,4 +90,6 @@ def output(model):
 
 
 def assert_same(result, expected, tolerance=1e-4):
-    torch.testing.assert_close(result, expected, rtol=0, atol=tolerance * expected.abs().max())
+    torch.testing.assert_close(
+        result, expected, rtol=0, atol=tolerance * float(expected.abs().max())
+    )

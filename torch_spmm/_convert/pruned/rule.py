@@ -100,18 +100,17 @@ class Rule:
         matrix = as_matrix(weight.detach(), stand_in._pose)
         source = source_of(matrix if is_sparse(matrix) else matrix.contiguous(), options)
         density = source.nnz / weight.numel()
-        # PyTorch's sparse layouts may be larger than even the dense matrix, and then always lose.
-        is_bloated = before > dense_bytes
-        is_hopeless = density > gain.MOST_MEMORY and not is_bloated
+        # PyTorch's sparse layouts always lose to ours, even where that is the dense one.
+        is_hopeless = density > gain.MOST_MEMORY and not is_sparse(weight)
         layouts = ("dense",) if is_hopeless else plan.choose(source)
-        if layouts == ("dense",) and not is_bloated:
+        if layouts == ("dense",) and not is_sparse(weight):
             return None, f"with {density:.1%} kept, the dense layer is the best"
         packed = PackedWeight.parameter(Storage(*plan.pack(source, layouts)), pose=stand_in._pose)
         speeds, after = gain.speeds(packed._storage, use), memory.of_tensor(packed)
         verdict = gain.verdict(speeds, after / dense_bytes, use)
-        if verdict is None and is_sparse(weight) and after <= gain.MOST_MEMORY * before:
-            verdict = "smaller"
-        elif verdict is not None and after >= before:
+        if is_sparse(weight):
+            verdict = "faster than a sparse tensor" + " and smaller" * (after < before)
+        elif verdict is not None and after >= before:  # of a semi-structured weight
             verdict = "faster" if "faster" in verdict else None
         times = ", ".join(f"{speed:.1f}x at {name}" for name, speed in speeds.items())
         figures = f"{memory.change(before, after)}; expected speed {times}"
