@@ -63,6 +63,13 @@ def float64():
 
 
 @pytest.fixture
+def exact_inference():
+    """cuDNN's float32 convolutions use TF32 by default."""
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@pytest.fixture
 def wide_sums():
     """By default PyTorch lets cuBLAS add the parts of a long sum in half precision."""
     matmul = torch.backends.cuda.matmul

@@ -32,13 +32,6 @@ MODELS = {
 every_model = pytest.mark.parametrize("name", MODELS)
 
 
-@pytest.fixture(autouse=True)
-def exact_inference():
-    """cuDNN's float32 convolutions use TF32 by default."""
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield
-
-
 def thinned(model):
     """Keeps one weight in eight of each row, and so at most two in four. Biases become random."""
     embeddings = {id(x.weight) for x in model.modules() if isinstance(x, torch.nn.Embedding)}

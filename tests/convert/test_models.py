@@ -16,7 +16,6 @@ from model_support import (
     at_any_speed,
     converted,
     every_model,
-    exact_inference,  # noqa: F401
     output,
     pruned,
     sparse_names,
@@ -33,6 +32,8 @@ from torch_spmm._convert.pruned import gain, rule
 from torch_spmm._prepared import plan
 from torch_spmm._prepared.storage import Storage
 from torch_spmm.nn import SparseLinear
+
+pytestmark = pytest.mark.usefixtures("exact_inference")
 
 # Square, so that a transposed weight would fit.
 LAYERS = {

@@ -11,16 +11,7 @@ import pytest
 import torch
 import transformers as hf
 from layout_support import every_holding, holding
-from model_support import (
-    assert_same,
-    converted,
-    every_model,
-    exact_inference,  # noqa: F401
-    output,
-    pruned,
-    sparse_names,
-    thinned,
-)
+from model_support import assert_same, converted, every_model, output, pruned, sparse_names, thinned
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch.nn.utils import prune
@@ -28,6 +19,8 @@ from torch.nn.utils import prune
 import torch_spmm
 from examples import pruned_lm, pruning
 from torch_spmm._prepared.storage import Storage
+
+pytestmark = pytest.mark.usefixtures("exact_inference")
 
 
 def _load(kind, folder, **options):
