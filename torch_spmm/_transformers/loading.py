@@ -100,7 +100,8 @@ class Quantizer(HfQuantizer):
         self._ties = self._untie(present)
         distinct = {model.get_submodule(name): name for name in self._layers}
         self._placeholders = {_hollow(layer): name for layer, name in distinct.items()}
-        self._shapes = {key: each.shape for key, each in model.state_dict().items()}
+        tied = model.all_tied_weights_keys  # these take the shape of their source
+        self._shapes = {key: x.shape for key, x in model.state_dict().items() if key not in tied}
         self._ignored = model._keys_to_ignore_on_load_unexpected
         ours = (entry.renamed for layer in self._layers.values() for entry in layer.values())
         patterns = {*(self._ignored or ()), *(f"^{re.escape(key)}$" for key in ours)}
