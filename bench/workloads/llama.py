@@ -4,8 +4,9 @@
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 import torch_spmm
 from torch_spmm import _timing
 from torch_spmm._compare.peers import Entrant
+from torch_spmm.nn import SparseLinear
 
 from .. import dense, memory
 from .. import registry as keys
@@ -47,10 +49,12 @@ def _blocks(
     if matrix:
         weights = list(safetensors.torch.load_file(matrix, device).values())
     else:
-        keys, inner = size // 4, size * 7 // 2
-        shapes = [(rows, size) for rows in (size, keys, keys, size, inner, inner)] + [(size, inner)]
+        narrow, inner = size // 4, size * 7 // 2
+        shapes = [(rows, size) for rows in (size, narrow, narrow, size, inner, inner)] + [
+            (size, inner)
+        ]
         weights = [_prune(torch.randn(each, device=device), sparsity, pattern) for each in shapes]
-    layers = nn.ModuleList(nn.Linear(*each.shape[::-1], False, "meta") for each in weights)
+    layers = nn.ModuleList(nn.Linear(each.shape[1], len(each), False, "meta") for each in weights)
     for layer, weight in zip(layers, weights, strict=True):
         layer.weight = nn.Parameter(weight.to(dtype), requires_grad=False)
     converted = copy.deepcopy(layers)
@@ -76,7 +80,7 @@ def block(point: Point, device: str) -> Workload:
 
     def entrant(name: str, model: nn.ModuleList) -> Entrant:
         paths = [
-            "dense" if isinstance(layer, nn.Linear) else torch_spmm.explain(layer, x).kernel
+            torch_spmm.explain(layer, x).kernel if isinstance(layer, SparseLinear) else "dense"
             for layer, x in zip(model, xs, strict=True)
         ]
 
@@ -87,7 +91,7 @@ def block(point: Point, device: str) -> Workload:
                 else:
                     dense.checker(x[:CHECKED_ROWS], weight.t(), point.dtype)(result[:CHECKED_ROWS])
 
-        def calls() -> list[_timing.Call]:
+        def calls() -> list[Any]:
             count = _timing.copies_needed(sum(each.nbytes for each in model.state_dict().values()))
             return [partial(run, copy.deepcopy(model)) for _ in range(count)]
 
@@ -121,7 +125,7 @@ def _models(
         num_key_value_heads=heads // 4,
     )
     with torch.device(device):
-        original = LlamaForCausalLM(config).to(dtype).eval().requires_grad_(False)  # type: ignore[no-untyped-call, arg-type]
+        original = LlamaForCausalLM(config).to(dtype).eval().requires_grad_(False)
     for layer in original.model.layers.modules():
         if isinstance(layer, nn.Linear):
             _prune(layer.weight, sparsity, pattern)
@@ -149,25 +153,28 @@ def decode(point: Point, device: str) -> Workload:
     position = torch.full((point.width, 1), _PROMPT, device=device)
     mask = (torch.arange(2 * _PROMPT, device=device) <= _PROMPT).expand(point.width, 1, 1, -1)
 
-    def calls(model: nn.Module) -> list[_timing.Call]:
+    def calls(model: nn.Module) -> list[Callable[[], Tensor]]:
         cache = StaticCache(model.config, 2 * _PROMPT)  # type: ignore[arg-type]
         model(tokens[:, :-1], past_key_values=cache, logits_to_keep=1)
-        lengths = [layer.cumulative_length for layer in cache.layers]  # type: ignore[union-attr]
+        lengths = [vars(layer)["cumulative_length"] for layer in cache.layers]
 
-        def step() -> object:
+        def step() -> Tensor:
             torch._foreach_zero_(lengths)
             torch._foreach_add_(lengths, _PROMPT)  # so that every call decodes the same token
-            return model(tokens[:, -1:], mask, position, cache).logits[:, 0]
+            logits: Tensor = model(tokens[:, -1:], mask, position, cache).logits
+            return logits[:, 0]
 
         return [step]
 
-    expected: Tensor = calls(original)[0]()  # type: ignore[assignment]
+    expected = calls(original)[0]()
 
     def check(logits: Tensor) -> None:
         if not (logits - expected).float().norm() <= 0.1 * expected.float().norm():
             raise ArithmeticError("its logits differ from the dense model's")
 
-    kept = sum(int(each.count_nonzero()) for each in original.model.layers[0].parameters())  # type: ignore[union-attr, index]
+    kept = sum(
+        int(each.count_nonzero()) for each in original.get_submodule("model.layers.0").parameters()
+    )
     return Workload(
         2 * kept * point.blocks * point.width,
         kept * point.blocks * dtype.itemsize,

@@ -41,25 +41,30 @@ struct TileRun : BandTeam {
   }
 };
 
-// A lane's eight adjacent elements among 32 along k, of one of eight columns of b; or zeros.
-template <typename T>
-__device__ uint4 load_eight(const csr::Problem& p, int eight, int64_t first_k) {
-  const int column = eight * 8 + lane_index() / 4;
-  const int64_t k = first_k + lane_index() % 4 * 8;
-  if (column >= p.width || static_cast<uint64_t>(k) >= static_cast<uint64_t>(p.inner)) return {};
-  return load_global<uint4>(static_cast<const T*>(p.b.data) + column * p.b.col_stride + k);
-}
-
-// Those for each eight columns and each half of a tile.
+// Reads a block's columns of b straight into MMA fragments.
 template <typename T, int kEights>
-__device__ void load_columns(const csr::Problem& p, int tile, bool wanted, uint4 (&b)[kEights][2]) {
-#pragma unroll
-  for (int i = 0; i < 2 * kEights; ++i) {
-    if (!wanted) continue;
-    b[i / 2][i % 2] =
-        load_eight<T>(p, blockIdx.y * kEights + i / 2, tile * kTileColumns + i % 2 * 32);
+class Columns {
+ public:
+  __device__ explicit Columns(const csr::Problem& p) : p_(p) {
+    const int column = blockIdx.y * kEights * 8 + lane_index() / 4;
+    const int k = lane_index() % 4 * 8;
+    first_ = pinned(static_cast<const T*>(p.b.data) + column * p.b.col_stride + k);
+    columns_ = pinned(static_cast<int>(p.width) - column);
+    inner_ = pinned(max(static_cast<int>(p.inner) - k, 0));
   }
-}
+
+  // A lane's eight adjacent elements among the 32 from `k` on, in one of eight columns; or zeros.
+  __device__ uint4 load(int eight, uint32_t k) const {
+    if (8 * eight >= columns_ || k >= inner_) return {};
+    return load_global<uint4>(first_ + 8 * eight * p_.b.col_stride + k);
+  }
+
+ private:
+  const csr::Problem& p_;
+  const T* first_;
+  int columns_;
+  uint32_t inner_;
+};
 
 // Each warp leaves its totals in its shared memory, by column and then row. Turning the rows of
 // every pair of columns by eight more avoids bank conflicts.
@@ -121,12 +126,10 @@ void launch_bands(const char* name, const Product& product, const Layout& layout
   const csr::Problem p = with_aligned_columns(product.problem, on);
   const BandShape shape = band_shape(product);
   const auto slices = static_cast<unsigned>(shape.slices);
-  const int most_bytes = product.device.gpu->shared_bytes;
   const auto start = [&](auto type, auto eights) {
     const auto kernel = pick(type, eights);
-    const int bytes = std::max(shape.warps * warp_bytes(eights.value),
-                               shape.is_alone ? most_bytes / 2 + 1024 : 0);
-    reserve_shared(kernel, most_bytes);
+    const int bytes = std::max(shape.warps * warp_bytes(eights.value), shape.least_bytes);
+    reserve_shared(kernel, product.device.gpu->shared_bytes);
     constexpr int64_t kMostColumns = kMaxGridYZ * eights.value * 8;
     for (int64_t first = 0; first < p.width; first += kMostColumns) {
       const csr::Problem part = p.slab(0, 1, first, kMostColumns);

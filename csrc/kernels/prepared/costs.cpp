@@ -54,9 +54,10 @@ BandShape band_shape(const Product& product) {
   // All blocks run at once if four warps each allow it.
   int warps = std::max(power_of_two_up_to(tiles, kMostBandWarps), 4);
   const int64_t together = ceil_div(bands, multiprocessors);
-  while (warps > 4 && together * warps > int64_t{resident_bands(p.width)} * kMostBandWarps)
-    warps /= 2;
-  return {warps, slices, has_clusters && together == 1};
+  const int64_t resident = int64_t{resident_bands(p.width)} * kMostBandWarps;
+  while (warps > 4 && together * warps > resident) warps /= 2;
+  const bool is_alone = has_clusters && together == 1;
+  return {warps, slices, is_alone ? product.device.gpu->shared_bytes / 2 + 1024 : 0};
 }
 
 // Fitted to the layers of a Llama block. A launch, the first loads and the last sums take 2.4 us.

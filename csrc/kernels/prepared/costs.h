@@ -52,9 +52,9 @@ SPMM_HOST_DEVICE constexpr int resident_bands(int64_t width) { return width <= 1
 struct BandShape {
   int warps;   // of a block
   int slices;  // blocks that share a band
-  // Each block asks for so much shared memory that it has a multiprocessor to itself. Otherwise two
-  // may be placed together while the kernel before still runs, which cost a Llama block 15%.
-  bool is_alone;
+  // Where each block can have a multiprocessor, it asks for over half of its shared memory.
+  // Otherwise two may be placed together as the kernel before ends, which cost a Llama block 15%.
+  int least_bytes;
 };
 
 BandShape band_shape(const Product& product);

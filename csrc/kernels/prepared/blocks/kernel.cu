@@ -21,10 +21,11 @@ __global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
 
   float sums[2][kEights][4] = {};
   const BandTeam team;
+  const Columns<T, kEights> columns(p);
   const int end = blocks.strips.at(team.band + 1);
 #pragma unroll 1
   for (int64_t block = blocks.strips.at(team.band) + team.warp; block < end; block += team.warps) {
-    const int step = blocks.steps[block];
+    const uint32_t step = blocks.steps[block];
     uint4 rows[4];  // eight apart
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -33,7 +34,7 @@ __global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
     }
 #pragma unroll
     for (int eight = 0; eight < kEights; ++eight) {
-      const uint4 x = load_eight<T>(p, blockIdx.y * kEights + eight, int64_t{step} * kBlock);
+      const uint4 x = columns.load(eight, step * kBlock);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const uint4 upper = rows[2 * half];

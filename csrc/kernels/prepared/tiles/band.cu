@@ -30,12 +30,14 @@ struct Four {
 };
 
 __device__ void fetch(Four (&fours)[kInFlight], const Tiles& tiles, int first, int end) {
+  const int own = first + lane_index();
+  const uint2* places = pinned(static_cast<const uint2*>(tiles.places) + own);
+  const uint2* values = pinned(static_cast<const uint2*>(tiles.values) + own);
 #pragma unroll
   for (int i = 0; i < kInFlight; ++i) {
-    const int at = first + i * kWarp + threadIdx.x % kWarp;
-    if (at >= end) continue;
-    fours[i] = {load_streaming<uint2>(static_cast<const uint2*>(tiles.places) + at),
-                load_streaming<uint2>(static_cast<const uint2*>(tiles.values) + at)};
+    if (i * kWarp >= end - own) continue;
+    fours[i] = {load_streaming<uint2>(places + i * kWarp),
+                load_streaming<uint2>(values + i * kWarp)};
   }
 }
 
@@ -62,16 +64,20 @@ __global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
 #pragma unroll
   for (int i = 0; i < kFragments; ++i) buffer[i * kWarp + lane] = {};
   const TileRun own(tiles.starts.band_tiles);
-  const int first_tile = own.first;
-  const int end_tile = own.end;
+  const Columns<T, kEights> columns(p);
   await_previous_kernel();
   admit_next_kernel();
 
-  const auto start_of = [&](int tile) { return tiles.start(own.band, min(tile, end_tile)); };
-  Range run{start_of(first_tile), start_of(first_tile + 1)};
-  const int last_four = start_of(end_tile);
+  // Each lane holds the start of one of the next tiles.
+  const auto starts_from = [&](int tile) {
+    return tiles.start(own.band, min(tile + lane, own.end));
+  };
+  int starts = starts_from(own.first);
+  Range run{__shfl_sync(kAllLanes, starts, 0), __shfl_sync(kAllLanes, starts, 1)};
+  const int last_four = tiles.start(own.band, own.end);
   Four fours[kInFlight];
   fetch(fours, tiles, run.begin, run.end);
+#pragma unroll 1
   for (int at = run.begin + lane * 16; at < last_four; at += kWarp * 16) {
     prefetch(static_cast<const uint2*>(tiles.places) + at);
     prefetch(static_cast<const uint2*>(tiles.values) + at);
@@ -79,12 +85,22 @@ __global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
 
   float sums[2][kEights][4] = {};
 #pragma unroll 1
-  for (int tile = first_tile; tile < end_tile; ++tile) {
-    const Range next{run.end, start_of(tile + 2)};
-    const bool empty = run.begin >= run.end;
+  for (int tile = own.first, turn = 2; tile < own.end; ++tile, ++turn) {
+    if (turn == kWarp) {
+      starts = starts_from(tile + 2);
+      turn = 0;
+    }
+    const Range next{run.end, __shfl_sync(kAllLanes, starts, turn)};
+    if (run.begin >= run.end) {
+      run = next;
+      fetch(fours, tiles, run.begin, run.end);
+      continue;
+    }
     // A lane's eight adjacent elements serve two steps along k; the places are laid out to match.
-    uint4 b[kEights][2] = {};
-    load_columns<T>(p, tile, !empty, b);
+    uint4 b[kEights][2];
+#pragma unroll
+    for (int i = 0; i < 2 * kEights; ++i)
+      b[i / 2][i % 2] = columns.load(i / 2, tile * kTileColumns + i % 2 * 32);
 
     __syncwarp();
     for (int first = run.begin; first < run.end; first += kInFlight * kWarp) {
@@ -93,7 +109,6 @@ __global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
     }
     run = next;
     fetch(fours, tiles, run.begin, run.end);
-    if (empty) continue;
     __syncwarp();
 
 #pragma unroll
