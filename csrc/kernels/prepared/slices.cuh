@@ -34,9 +34,15 @@ class Results {
     const int64_t column = at / fours;
     if (column >= flipped_.rows) return;
     float4 total{};
-#pragma unroll 8
-    for (int slice = 0; slice < slices_; ++slice) {
-      total = total + load_once<float4>(partial(slice, row, column));
+#pragma unroll 1
+    for (int first = 0; first < slices_; first += kInFlight) {
+      float4 parts[kInFlight] = {};
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i < slices_) parts[i] = load_once<float4>(partial(first + i, row, column));
+      }
+#pragma unroll
+      for (const float4& part : parts) total = total + part;
     }
     finish<T>(row, column, column + 1, 1, [&](int) { return total; });
   }
@@ -44,6 +50,8 @@ class Results {
   void add_slices(const Launch& launch) const;
 
  private:
+  static constexpr int kInFlight = 8;  // slices
+
   __device__ float4* partial(int slice, int64_t row, int64_t column) const {
     return reinterpret_cast<float4*>(sums_ + (slice * flipped_.rows + column) * pitch_ + row);
   }

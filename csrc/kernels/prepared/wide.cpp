@@ -25,7 +25,7 @@ WideChoice choose_wide(const Product& product, StepClocks step, int64_t bytes) {
           12 * columns;
       const double multiplying =
           real(ceil_div(work * slices, pairs)) * block / kClocksPerMicrosecond;
-      const double adding = slices == 1 ? 0 : 3 + real(slice_bytes(p, slices)) / 1.6e6;
+      const double adding = slices == 1 ? 0 : 2.5 + real(slice_bytes(p, slices)) / 3e6;
       const double time = 2 + aligning_time(p) + adding +
                           std::max(multiplying, 1 + real(bytes) / kBytesPerMicrosecond);
       if (time < best.time) best = {columns, slices, time};

@@ -216,7 +216,6 @@ __global__ void __launch_bounds__(WideRing<kColumns, Feed>::kThreads, 1)
   const WideBlock block(p, kColumns, feed.layout.starts.band_tiles);
   sync_cluster();
   await_previous_kernel();
-  admit_next_kernel();
 
   if (warp >= Ring::kReaders) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Ring::kFillerRegisters));
@@ -224,6 +223,7 @@ __global__ void __launch_bounds__(WideRing<kColumns, Feed>::kThreads, 1)
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Ring::kReaderRegisters));
     empty_ring<T>(ring, block, warp, feed);
+    admit_next_kernel();  // any sooner, its blocks would crowd onto the idle multiprocessors
     const uint32_t sums = ring.base + lane_index() * kVectorBytes;
     results.store<T>(
         blockIdx.y, block.first_row + 4 * lane_index(), block.first_column + warp,
