@@ -102,3 +102,10 @@ def test_a_pattern_written_by_the_kernel_before_is_seen(layout, path):
         results.append(p._multiply(x, linear=True, path=path))
     for result, matrix in zip(results, matrices * 10, strict=True):
         assert_matmul(result, x, matrix.t())
+
+
+def test_no_inputs_give_the_bias():
+    a = torch.zeros(32, 0, device="cuda", dtype=torch.float16)
+    bias = random_dense(32, device="cuda", dtype=a.dtype)
+    result = held_from_ampere(a, "tiles")._multiply(a[:3], bias, linear=True, path="tiles")
+    assert_equal(result, bias.expand(3, 32))

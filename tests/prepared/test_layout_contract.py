@@ -141,6 +141,21 @@ def test_a_remainder_that_its_mask_does_not_match_is_refused(row, mask):
         matrices.checked(state, "", (1, 4), is_weight=True)
 
 
+def test_tiles_with_a_place_twice_are_refused():
+    state = matrices.stored(Held(torch.ones(1, 4).half(), "tiles").storage)
+    state["places"][1] = state["places"][0]
+    with pytest.raises(RuntimeError, match="damaged indices"):
+        matrices.checked(state, "", (1, 4), is_weight=True)
+
+
+def test_empty_rows_do_not_make_one_large_slab():
+    """The 2:4 layout is packed from slabs with their zeros."""
+    crow = torch.arange(8193).clamp(max=1024) * 2048
+    col, values = torch.arange(2048).repeat(1024), torch.ones(1024 * 2048)
+    source = Source(CsrArrays(crow, col, values), (8192, 2048), values, Options(True, True))
+    assert max(slab.rows for slab in source.slabs()) == 2048
+
+
 def test_a_plan_of_another_version_is_ignored():
     storage, dense = _stored(("csr", "block_plan"), "cpu", torch.float32)[0]
     tensors, words, *shape = storage.operands()

@@ -1,5 +1,6 @@
 """What a layout is packed from: a matrix that is read a slab at a time, to need little memory."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import pairwise
@@ -12,6 +13,7 @@ from .._card import card_of
 from .._csr_arrays import CsrArrays, canonical, entry_rows
 
 BAND = 32  # slabs start at multiples of so many rows
+LEAST_FULL = 1 / 16  # the share of entries from which a packer may make a slab dense
 _SLAB_ELEMENTS = 1 << 22
 
 
@@ -96,12 +98,15 @@ class Source:
 
     @cached_property
     def _bounds(self) -> list[int]:
-        """Packing takes up to about 200 bytes for each entry of a slab."""
-        is_sparse = isinstance(self.matrix, CsrArrays)
+        """Packing takes up to about 200 bytes for each entry of a slab, and 12 for each element
+        where it reads or makes the slab with its zeros.
+        """
         before = (self.matrix.crow if isinstance(self.matrix, CsrArrays) else self.crow)[::BAND]
         most = (1 << 17) + min(self.rows * self.columns >> 9, 1 << 22)
         starts = (before // most).diff().nonzero()[:, 0].add(1).mul(BAND).tolist()
-        also = [] if is_sparse else [first for first, _ in row_ranges(self.shape)]
+        given = len(self.matrix.col) if isinstance(self.matrix, CsrArrays) else math.inf
+        has_zeros = given >= LEAST_FULL * self.rows * self.columns
+        also = [first for first, _ in row_ranges(self.shape)] if has_zeros else []
         return sorted({0, *starts, *also, self.rows})
 
     def slabs(self) -> Iterator[Slab]:

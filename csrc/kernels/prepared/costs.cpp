@@ -30,6 +30,7 @@ double repacking_time(const csr::Problem& p) {
 }
 
 bool has_aligned_columns(const csr::Problem& p) {
+  if (p.inner == 0) return true;
   const Dense by_columns{p.b.data, 0, p.width > 1 ? p.b.col_stride : p.inner, p.b.row_stride};
   return has_vector_rows(by_columns, p.inner, p.dtype) && by_columns.row_stride >= p.inner;
 }

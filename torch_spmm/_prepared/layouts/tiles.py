@@ -9,6 +9,7 @@ from ..source import Slab, Source
 
 ROWS, COLUMNS = 32, 64
 _SIZE = ROWS * COLUMNS
+CHECKED_TILES = 1024  # at a time
 _BANKS = 32
 _PADDING = -1
 
@@ -75,7 +76,19 @@ def numbers(tensors: Mapping[str, Tensor]) -> dict[str, int]:
     return {"fours": tensors["values"].numel() // 4}
 
 
+def _are_distinct(places: Tensor, starts: Tensor) -> bool:
+    """Within each of the tiles that `starts` bounds."""
+    own = places[4 * int(starts[0]) : 4 * int(starts[-1])]
+    keys = (torch.repeat_interleave(4 * starts.diff()) * _SIZE + own)[own != _PADDING]
+    return len(keys.unique()) == len(keys)
+
+
 def is_sound(tensors: Mapping[str, Tensor], shape: tuple[int, int]) -> bool:
-    places = tensors["places"].view(torch.int16)
+    places, starts = tensors["places"].view(torch.int16).flatten(), tensors["starts"].flatten()
     are_inside = bool(((places >= _PADDING) & (places < _SIZE)).all())
-    return are_inside and are_pointers(tensors["starts"], len(places) // 4)
+    if not (are_inside and are_pointers(starts, len(places) // 4)):
+        return False
+    parts = (
+        starts[first : first + CHECKED_TILES + 1] for first in range(0, len(starts), CHECKED_TILES)
+    )
+    return all(_are_distinct(places, part) for part in parts)

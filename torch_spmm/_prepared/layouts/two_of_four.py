@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import Tensor
 
-from ..source import Slab, Source
-from .tiles import COLUMNS, ROWS, are_pointers, suits_band_kernels, tile_counts
+from ..source import LEAST_FULL, Slab, Source
+from .tiles import CHECKED_TILES, COLUMNS, ROWS, are_pointers, suits_band_kernels, tile_counts
 
 _MAIN, _LANES = ROWS * COLUMNS // 2, 32  # of a tile
 # The axes of two numbers for each four, as they lie in the matrix. A tile has two halves of 16 rows
@@ -52,15 +52,26 @@ def _marked(source: Source) -> Iterator[tuple[Slab, Tensor, Tensor]]:
         yield slab, marks, torch.stack(left, 2)
 
 
+def _main_pairs(marks: Tensor, fours: Tensor) -> Tensor:
+    """Two rising columns of each four, which cover its first two entries."""
+    (one, two, three, _), at = marks.unbind(2), fours.unbind(-1)
+    first = torch.where(one, at[0], torch.where(two, at[1], at[2]))
+    second = torch.where(one & two, at[1], torch.where(three & (one | two), at[2], at[3]))
+    return torch.stack([first, second], 2)
+
+
 def _starts(source: Source) -> Tensor:
-    eights = ((_by_tile(left, _BY_LANE).sum(1) + 7) // 8 for *_, left in _marked(source))
+    eights = (
+        (_by_tile(left, _BY_LANE).sum(1, dtype=torch.int16) + 7) // 8
+        for *_, left in _marked(source)
+    )
     return torch.cat([source.zeros(1, dtype=torch.int64), *eights]).cumsum(0)
 
 
 def survey(source: Source) -> dict[str, int] | None:
-    """Below 1/16 kept it is far larger than the tiles, and past 7/8 than the dense matrix."""
+    """With little kept it is far larger than the tiles, and past 7/8 than the dense matrix."""
     kept = source.nnz / (source.rows * source.columns)
-    suits = suits_band_kernels(source) and 1 / 16 <= kept <= 7 / 8
+    suits = suits_band_kernels(source) and LEAST_FULL <= kept <= 7 / 8
     return {"eights": int(_starts(source)[-1])} if suits else None
 
 
@@ -71,19 +82,18 @@ def pack(source: Source) -> dict[str, Tensor]:
     main, rest = values[: tiles * _MAIN].view(tiles, _MAIN), values[tiles * _MAIN :]
     picks = source.zeros(tiles, (3 if eights else 2) * _LANES, dtype=torch.int32)
     for slab, marks, left in _marked(source):
-        # Two rising columns of each four, which cover its first two entries.
-        one, two, three, _ = marks.unbind(2)
-        first = torch.where(one, 0, torch.where(two, 1, 2))
-        second = torch.where(one & two, 1, torch.where(three & (one | two), 2, 3))
-        chosen, fours = torch.stack([first, second], 2), _in_fours(source, slab, slab.values)
-        own = slice(done, done := done + chosen.numel() // _MAIN)
-        main[own] = _by_tile(fours.gather(2, chosen), _VALUES)
-        picks[own, : 2 * _LANES] = _words(_by_tile(chosen, _COLUMNS), 2)
+        fours = _in_fours(source, slab, slab.values)
+        own = slice(done, done := done + fours.numel() // (2 * _MAIN))
+        columns = torch.arange(4, dtype=torch.uint8, device=source.device)
+        main[own] = _by_tile(_main_pairs(marks, fours), _VALUES)
+        picks[own, : 2 * _LANES] = _words(_by_tile(_main_pairs(marks, columns), _COLUMNS), 2)
         if eights:
             left = _by_tile(left, _BY_LANE)
             picks[own, 2 * _LANES :] = _words(left, 1)
-            places = 8 * starts[own, None] + left.cumsum(1) - 1
-            rest[places[left]] = _by_tile(fours[..., 2:].contiguous(), _BY_LANE)[left]
+            tile, place = left.nonzero().t().contiguous()
+            rank = torch.arange(len(tile), device=source.device) - torch.searchsorted(tile, tile)
+            last_two = _by_tile(fours[..., 2:].contiguous(), _BY_LANE)
+            rest[8 * starts[own][tile] + rank] = last_two[tile, place]
     return {"starts": starts.int(), "picks": picks.flatten(), "values": values}
 
 
@@ -107,7 +117,7 @@ def _are_sound(picks: Tensor, eights: Tensor) -> bool:
 def is_sound(tensors: Mapping[str, Tensor], shape: tuple[int, int]) -> bool:
     starts = tensors["starts"].flatten()
     picks = tensors["picks"].view(len(starts) - 1, -1)
-    parts = zip(picks.split(1024), starts.diff().split(1024), strict=True)
+    parts = zip(picks.split(CHECKED_TILES), starts.diff().split(CHECKED_TILES), strict=True)
     return are_pointers(starts, numbers(tensors)["eights"]) and all(
         _are_sound(*each) for each in parts
     )

@@ -21,7 +21,7 @@ std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& numbers) {
   return Sizes{tile_count(p) + 1, 2 * numbers[0], 4 * numbers[0]};
 }
 
-double kept(const csr::Problem& p) { return real(p.nnz) / dense_elements(p); }
+double kept(const csr::Problem& p) { return real(p.nnz) / (dense_elements(p) + 1); }
 
 // Clocks for a tile, for each column of b and for a full tile's entries. These and the next are
 // fitted to a Llama block.
