@@ -1,14 +1,18 @@
 import os
 import sys
+from itertools import dropwhile
 
 import hypothesis
 import pytest
 import torch
 
-import torch_spmm  # noqa: F401
+import torch_spmm
 from bench.precision import PRECISIONS, precision_setting
 
 CUDA_KERNELS = ("thread", "vector", "block", "stream", "staged", "panel")
+# Those that this processor has; the first is the automatic choice.
+_WIDEST = torch_spmm.explain(torch.eye(1).to_sparse_csr(), torch.ones(1)).kernel
+CPU_KERNELS = tuple(dropwhile(lambda name: name != _WIDEST, ("avx2", "portable")))
 
 # The same examples on every run; SPMM_EXAMPLES asks for more of them.
 hypothesis.settings.register_profile(
@@ -90,13 +94,26 @@ def device(request):
 @pytest.fixture(
     params=[
         pytest.param(("cpu", None), id="cpu"),
-        pytest.param(("cpu", "portable"), id="cpu-portable"),
+        *(pytest.param(("cpu", name), id=f"cpu-{name}") for name in CPU_KERNELS[1:]),
         pytest.param(("cuda", None), id="cuda", marks=pytest.mark.cuda),
         *(pytest.param(("cuda", name), id=name, marks=pytest.mark.cuda) for name in CUDA_KERNELS),
     ]
 )
 def backend(request):
     """A device and a kernel to force on it; None is the automatic choice."""
+    return request.param
+
+
+@pytest.fixture
+def threads():
+    """Sets PyTorch's number of threads, until the test ends."""
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(params=CPU_KERNELS)
+def cpu_kernel(request):
     return request.param
 
 

@@ -42,6 +42,8 @@ def test_bad_indices_name_the_row(device, crow, col, message):
             csr_mm(a, x)
         with pytest.raises(RuntimeError, match=f"spmm::csr_addmm.*{message}"):
             csr_addmm(x[:3], a, x)
+        with pytest.raises(RuntimeError, match=f"spmm::csr_mm.*{message}"):
+            csr_mm(a, x[:, 0])
     assert_equal(csr_mm(small_a(device), x), Y)
 
 

@@ -37,7 +37,7 @@ int64_t with_array(const Indices& indices, int64_t item, const Body& body) {
                           : body(static_cast<const int32_t*>(indices.data) + first);
 }
 
-std::optional<std::string> find_in_item(const csr::Problem& p, int64_t item) {
+std::optional<std::string> find_in_item(const csr::Problem& p, int64_t item, bool with_columns) {
   const auto pointer = [&](int64_t row) { return index_at(p.crow, item, row); };
   if (pointer(0) != 0) return c10::str("row 0 must start at row pointer 0, but got ", pointer(0));
 
@@ -53,6 +53,7 @@ std::optional<std::string> find_in_item(const csr::Problem& p, int64_t item) {
                     std::max<int64_t>(p.rows - 1, 0), " ends at ", pointer(p.rows));
   }
 
+  if (!with_columns) return std::nullopt;
   const int64_t stray = with_array(p.col, item, [&]<typename Index>(const Index* col) {
     const auto last =
         static_cast<Index>(std::min<int64_t>(p.inner - 1, std::numeric_limits<Index>::max()));
@@ -66,11 +67,11 @@ std::optional<std::string> find_in_item(const csr::Problem& p, int64_t item) {
 
 }  // namespace
 
-std::optional<std::string> find_index_fault(const csr::Problem& p) {
+std::optional<std::string> find_index_fault(const csr::Problem& p, bool with_columns) {
   const bool shared = p.crow.batch_stride == 0 && p.col.batch_stride == 0;
   const int64_t items = shared ? std::min<int64_t>(p.batch, 1) : p.batch;
   for (int64_t item = 0; item < items; ++item) {
-    if (const auto fault = find_in_item(p, item)) {
+    if (const auto fault = find_in_item(p, item, with_columns)) {
       return shared ? *fault : c10::str(*fault, " (in matrix ", item, " of the batch)");
     }
   }

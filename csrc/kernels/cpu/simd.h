@@ -1,4 +1,4 @@
-// The two instruction sets of the CPU kernel. Arithmetic is written once, on the compiler's generic
+// The instruction sets of the CPU kernels. Arithmetic is written once, on the compiler's generic
 // vectors; only what differs is here. Vectors pass by reference, whose ABI does not depend on the
 // instruction set.
 #pragma once
@@ -8,6 +8,9 @@
 
 #include <cstring>
 #include <type_traits>
+
+#include "kernels/common/types.h"
+#include "kernels/cpu/processor.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -29,8 +32,28 @@ struct VectorOf {
 template <typename T, int kLanes>
 using Vector = typename VectorOf<Accumulator<T>, kLanes>::type;
 
+// The address may lie past the end of the array.
+template <typename T>
+void prefetch(const T* from, int64_t ahead) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(from) + ahead * sizeof(T);
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
 struct Portable {
-  static constexpr int kBytes = 16;
+  static constexpr int kBytes = vector_bytes(Kernel::kPortable);
+
+  // `flatten` inlines the generic code here, where it takes on the function's instruction set.
+  template <typename Body>
+  __attribute__((flatten, noinline)) static auto run(const Body& body) {
+    return body();
+  }
+
+  template <int kCount, typename Unsigned>
+  static bool any_above(const Unsigned* from, Unsigned limit) {
+    bool any = false;
+    for (int i = 0; i < kCount; ++i) any |= from[i] > limit;
+    return any;
+  }
 
   template <int kLanes, typename T>
   static void load(Vector<T, kLanes>& to, const T* from) {
@@ -53,10 +76,24 @@ struct Portable {
 
 #ifdef SPMM_AVX2
 struct Avx2 {
-  static constexpr int kBytes = 32;
+  static constexpr int kBytes = vector_bytes(Kernel::kAvx2);
 
-  static bool available() {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");  // these imply F16C
+  template <typename Body>
+  SPMM_AVX2 __attribute__((flatten, noinline)) static auto run(const Body& body) {
+    return body();
+  }
+
+  template <int kCount, typename Unsigned>
+  SPMM_AVX2 static bool any_above(const Unsigned* from, Unsigned limit) {
+    constexpr int kLanes = kBytes / sizeof(Unsigned);
+    if constexpr (kCount < kLanes) return Portable::any_above<kCount>(from, limit);
+    __m256i any{};
+    for (int i = 0; i + kLanes <= kCount; i += kLanes) {
+      typename VectorOf<Unsigned, kLanes>::type part;
+      std::memcpy(&part, from + i, sizeof(part));
+      any |= reinterpret_cast<__m256i>(part > limit);
+    }
+    return _mm256_movemask_epi8(any) != 0;
   }
 
   template <int kLanes, typename T>
@@ -66,6 +103,10 @@ struct Avx2 {
       to = std::is_same_v<T, c10::Half>
                ? _mm256_cvtph_ps(bits)
                : _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
+    } else if constexpr (kLanes == 4 && sizeof(T) == 2) {
+      const __m128i bits = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
+      to = std::is_same_v<T, c10::Half> ? _mm_cvtph_ps(bits)
+                                        : _mm_castsi128_ps(_mm_unpacklo_epi16(__m128i{}, bits));
     } else if constexpr (std::is_same_v<T, c10::Half>) {
       for (int i = 0; i < kLanes; ++i) to[i] = _cvtsh_ss(from[i].x);
     } else {
@@ -78,11 +119,28 @@ struct Avx2 {
     if constexpr (kLanes == 8 && std::is_same_v<T, c10::Half>) {
       _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
                        _mm256_cvtps_ph(from, _MM_FROUND_TO_NEAREST_INT));
+    } else if constexpr (kLanes == 4 && std::is_same_v<T, c10::Half>) {
+      _mm_storel_epi64(reinterpret_cast<__m128i*>(to),
+                       _mm_cvtps_ph(from, _MM_FROUND_TO_NEAREST_INT));
     } else {
       Portable::store<kLanes>(to, from);
     }
   }
 };
+#else
+using Avx2 = Portable;
 #endif
+
+// Calls `body.operator()<Isa, T>()` for the kernel's instruction set and the dtype's elements.
+template <typename Body>
+auto dispatch(Kernel kernel, DType dtype, const Body& body) {
+  const auto with_elements = [&]<typename Isa>(Isa) {
+    if (dtype == DType::kFloat64) return body.template operator()<Isa, double>();
+    if (dtype == DType::kFloat32) return body.template operator()<Isa, float>();
+    if (dtype == DType::kFloat16) return body.template operator()<Isa, c10::Half>();
+    return body.template operator()<Isa, c10::BFloat16>();
+  };
+  return kernel == Kernel::kAvx2 ? with_elements(Avx2{}) : with_elements(Portable{});
+}
 
 }  // namespace spmm::cpu

@@ -33,7 +33,7 @@ struct Problem {
   void* out = nullptr;  // rows x width
   int64_t out_batch_stride = 0;
   int64_t out_row_stride = 0;
-  int64_t out_col_stride = 1;  // only CUDA kernels take any other value
+  int64_t out_col_stride = 1;  // on the CPU, only panels take any other value
 
   // Set by `run`: a finished total is stored just as it is, in whole, aligned vectors.
   bool stores_plainly = false;

@@ -59,6 +59,9 @@ class CsrCall {
 // Computes the whole product on the CPU, with any reduction and input.
 Tensor multiply_on_cpu(const CsrArguments& arguments, KernelName kernel);
 
+// The same for a problem that suits kernels/cpu/csr.h as it is. Raises on bad indices.
+void run_on_cpu(const char* op, const csr::Problem& problem, KernelName kernel);
+
 // Checks the dtypes, shapes and device of a pair of index arrays.
 void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col,
                         const char* matrix = "a");
@@ -66,5 +69,9 @@ void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col,
 // Checks their contents too, and names the row at fault. Waits for the device.
 void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int64_t columns,
                       const char* matrix = "a");
+
+// Takes what the CPU's kernels found wrong with the indices.
+void raise_any_fault(const char* op, const std::optional<std::string>& fault,
+                     const char* matrix = "a");
 
 }  // namespace spmm::ops

@@ -6,21 +6,22 @@
 
 namespace spmm::ops {
 
-Tensor multiply_on_cpu(const CsrArguments& given, KernelName name) {
-  // The kernel reads along b's rows.
-  const bool adjacent = given.b.dim() <= 1 || given.b.size(-1) <= 1 || given.b.stride(-1) == 1;
-  CsrCall call({given.op, given.crow, given.col, given.values,
-                adjacent ? given.b : given.b.contiguous(), given.reduce, given.input, given.beta,
-                given.alpha});
+void run_on_cpu(const char* op, const csr::Problem& problem, KernelName name) {
   std::optional<cpu::Kernel> forced;
-  if (name) {
-    forced = parse_name<cpu::Kernel>(given.op, "kernel, on the CPU,", *name, cpu::kKernelNames);
-  }
-  const cpu::Kernel kernel = choose_or_raise(given.op, name, [&] { return cpu::choose(forced); });
-  const auto fault = cpu::find_index_fault(call.problem());
-  TORCH_CHECK(!fault, given.op, ": a is not a valid CSR matrix: ", *fault);
-  Tensor out = call.write_to(given.b.new_empty(call.output_shape()));
-  if (!call.output_is_empty()) cpu::multiply(call.problem(), kernel);
+  if (name) forced = parse_name<cpu::Kernel>(op, "kernel, on the CPU,", *name, cpu::kKernelNames);
+  const cpu::Kernel kernel = choose_or_raise(op, name, [&] { return cpu::choose(forced); });
+  raise_any_fault(op, cpu::multiply(problem, kernel));
+}
+
+Tensor multiply_on_cpu(const CsrArguments& given, KernelName name) {
+  // The kernels read along b's rows, or along its only column.
+  const Tensor& b = given.b;
+  const int64_t along = b.dim() > 1 && b.size(-1) == 1 ? -2 : -1;
+  const bool adjacent = b.dim() == 0 || stride_of(b, along, 1) == 1;
+  CsrCall call({given.op, given.crow, given.col, given.values, adjacent ? b : b.contiguous(),
+                given.reduce, given.input, given.beta, given.alpha});
+  Tensor out = call.write_to(b.new_empty(call.output_shape()));
+  run_on_cpu(given.op, call.problem(), name);
   return out;
 }
 

@@ -31,10 +31,8 @@ std::vector<std::string> explain(const Tensor& crow, const Tensor& col, const Te
   const char* op = "torch_spmm.explain";
   const CsrCall call({op, crow, col, values, b});
   if (!gpu) {
-    const cpu::Kernel kernel = cpu::choose(std::nullopt);
-    return {std::string(cpu::kKernelNames.at(static_cast<size_t>(kernel))),
-            kernel == cpu::Kernel::kAvx2 ? "the tensors are on a CPU that has AVX2"
-                                         : "the tensors are on a CPU without AVX2"};
+    return {std::string(cpu::kKernelNames.at(static_cast<size_t>(cpu::choose(std::nullopt)))),
+            "the tensors are on a CPU, whose widest instruction set this is"};
   }
   const Gpu card = parse_gpu(op, *gpu);
   if (call.output_is_empty()) return {"none", "the result is empty"};
@@ -55,7 +53,10 @@ void validate_indices(const char* op, const Tensor& crow, const Tensor& col, int
   const Tensor scalar = host_col.new_empty({}, at::kFloat);
   const CsrCall call(
       {op, crow.cpu(), host_col, scalar.expand({col.size(-1)}), scalar.expand({columns})});
-  const auto fault = cpu::find_index_fault(call.problem());
+  raise_any_fault(op, cpu::find_index_fault(call.problem()), matrix);
+}
+
+void raise_any_fault(const char* op, const std::optional<std::string>& fault, const char* matrix) {
   TORCH_CHECK(!fault, op, ": ", matrix, " is not a valid CSR matrix: ", *fault);
 }
 

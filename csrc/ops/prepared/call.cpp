@@ -1,9 +1,6 @@
 #include "ops/prepared/call.h"
 
-#include <ATen/Dispatch.h>
 #include <ATen/ExpandUtils.h>
-#include <ATen/OpMathType.h>
-#include <ATen/Parallel.h>
 #include <ATen/ops/_addmm_activation.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/matmul.h>
@@ -44,33 +41,6 @@ Plan checked_plan(const PreparedArguments& args) {
 bool is_aligned(const Tensor& tensor) {
   return tensor.is_contiguous() &&
          reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kVectorBytes == 0;
-}
-
-// Repeats add up, and are rounded once.
-void expand_csr_on_cpu(at::TensorList a, int64_t first, const Tensor& slab) {
-  const int64_t columns = slab.size(1);
-  validate_indices(kPrepared, a[0], a[1], columns);
-  const Tensor crow = a[0].narrow(0, first, slab.size(0) + 1).to(at::kLong).contiguous();
-  const auto* pointers = crow.const_data_ptr<int64_t>();
-  const Tensor col = a[1].contiguous();
-  const Tensor values = a[2].contiguous();
-  AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, slab.scalar_type(), "expand", [&] {
-    const auto column = [&](int64_t at) -> int64_t {
-      return col.scalar_type() == at::kInt ? col.const_data_ptr<int32_t>()[at]
-                                           : col.const_data_ptr<int64_t>()[at];
-    };
-    const auto* weights = values.const_data_ptr<scalar_t>();
-    auto* out = slab.mutable_data_ptr<scalar_t>();
-    at::parallel_for(0, slab.size(0), 16, [&](int64_t begin, int64_t end) {
-      std::vector<at::opmath_type<scalar_t>> sums(columns);
-      for (int64_t row = begin; row < end; ++row) {
-        std::ranges::fill(sums, 0);
-        for (int64_t at = pointers[row]; at < pointers[row + 1]; ++at)
-          sums[column(at)] += weights[at];
-        std::ranges::copy(sums, out + row * columns);
-      }
-    });
-  });
 }
 
 // The kernels for a few rows of x read them in place, and a storage may have no other.
@@ -164,8 +134,6 @@ void PreparedCall::expand_into(const Tensor& slab, int64_t first, const Expand& 
   if (slab.numel() == 0) return;
   if (storage.layout == &prepared::kDense) {
     slab.copy_(args_.tensors[0].reshape({args_.rows, -1}).narrow(0, first, slab.size(0)));
-  } else if (storage.layout == &prepared::kCsr && slab.is_cpu()) {
-    expand_csr_on_cpu(args_.tensors, first, slab);
   } else {
     expand(*storage.layout, product(storage), {slab.mutable_data_ptr(), first, slab.size(0)});
   }
@@ -225,12 +193,6 @@ Tensor PreparedCall::multiply_dense(const Expand& expand) const {
     target.copy_(part.view(target.sizes()));
   });
   return out;
-}
-
-Tensor PreparedCall::multiply_csr_on_cpu() const {
-  const Tensor product = multiply_on_cpu(csr_arguments(), std::nullopt);
-  return activate(csr_.problem().activation, args_.linear ? product.t().contiguous() : product)
-      .view(output_shape());
 }
 
 Tensor expand_rows(at::TensorList tensors, at::IntArrayRef plan, int64_t rows, int64_t columns,

@@ -59,8 +59,8 @@ class PreparedCall {
   // PyTorch's product, with the dense storage or with slabs.
   Tensor multiply_dense(const Expand& expand) const;
 
-  // The activation and any transposing are separate passes.
-  Tensor multiply_csr_on_cpu() const;
+  // The activation is a separate pass.
+  Tensor multiply_csr_on_cpu(KernelName kernel);
 
  private:
   const Tensor* tensors_of(const prepared::Layout& layout) const;

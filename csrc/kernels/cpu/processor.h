@@ -1,0 +1,32 @@
+// The instruction sets that the CPU kernels are compiled for, and which of them runs here.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace spmm::cpu {
+
+// A processor that has one of these has the later ones too.
+enum class Kernel : uint8_t { kAvx2, kPortable };
+
+constexpr std::array<std::string_view, 2> kKernelNames{"avx2", "portable"};
+
+constexpr int vector_bytes(Kernel kernel) { return kernel == Kernel::kAvx2 ? 32 : 16; }
+
+struct Processor {
+  Kernel widest;
+  // The rest says how fast PyTorch's dense products can be.
+  bool has_avx512;
+  bool has_slow_mkl;     // on AMD's processors with AVX2, MKL has no kernels for a few rows
+  bool has_slow_halves;  // they go through plain dot products, and not through oneDNN
+  int64_t level3_bytes;  // zero if unknown
+};
+
+const Processor& this_processor();
+
+// Throws std::invalid_argument if the forced kernel cannot run on this processor.
+Kernel choose(std::optional<Kernel> forced);
+
+}  // namespace spmm::cpu
