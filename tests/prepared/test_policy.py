@@ -9,6 +9,7 @@ from support import random_pruned
 from tile_support import random_tiles
 
 from torch_spmm._csr_arrays import checked_csr
+from torch_spmm._prepared import plan
 from torch_spmm._prepared.source import Options, Source
 from torch_spmm._prepared.storage import Storage
 
@@ -92,3 +93,27 @@ def test_a_weight_is_never_larger_than_dense(pattern, dtype, allow_dense):
         assert size <= 1.1 * (nnz * (4 + dtype.itemsize) + 4 * SIZE)
     if not allow_dense:
         assert {_path(storage, H100, n) for n in (1, 64, 9000)}.isdisjoint({"dense", "split"})
+
+
+def _speed_on_cpu(size, density, batch):
+    """Over nn.Linear, as `sparsify` expects it."""
+    shape, nnz = (size, size), int(size * size * density)
+    ours, theirs = (plan.form_of(shape, LAYER, nnz, {name: {}}) for name in ("csr", "dense"))
+    return plan.cost(theirs, FLOAT, CPU, batch)[0] / plan.cost(ours, FLOAT, CPU, batch)[0]
+
+
+@pytest.mark.parametrize("count", [1, 16])
+def test_the_cpu_expects_a_gain_only_beyond_the_cost_of_a_call(threads, count):
+    threads(count)
+    assert _speed_on_cpu(8192, 0.12, 1) > 1.5
+    assert _speed_on_cpu(64, 0.01, 1) < 0.7
+    assert all(_speed_on_cpu(1024, 0.8, batch) < 1.1 for batch in (1, 16, 2048))
+
+
+def test_the_threads_change_no_layout_or_path(threads):
+    def choices(count):
+        threads(count)
+        stored = [_stored.__wrapped__(kept, FLOAT, CPU) for kept in (0.01, 0.25)]
+        return [(each.form, _path(each, CPU, n)) for each in stored for n in (1, 64, 4096)]
+
+    assert choices(1) == choices(7)

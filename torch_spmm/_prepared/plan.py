@@ -44,11 +44,21 @@ def form_of(shape: tuple[int, int], options: Options, nnz: int, numbers: Numbers
 
 
 def cost(
-    form: Form, dtype: torch.dtype, card: tuple[object, int], width: int | None
+    form: Form,
+    dtype: torch.dtype,
+    card: tuple[object, int],
+    width: int | None,
+    *,
+    of_call: bool = True,
 ) -> tuple[float, int]:
-    """The expected microseconds, at that width or on the whole; and the bytes."""
+    """The expected microseconds, at that width or on the whole; and the bytes.
+
+    On the CPU they are a layer's whole call on PyTorch's present threads, where the dense layout
+    stands for `nn.Linear`; or without `of_call`, the kernels' on one core.
+    """
+    threads = torch.get_num_threads() if of_call else None
     matrix = form.plan, *form.shape, dtype, form.options.is_weight
-    result: tuple[float, int] = torch.ops.spmm._prepared_cost(*matrix, width, *card)
+    result: tuple[float, int] = torch.ops.spmm._prepared_cost(*matrix, width, *card, threads)
     return result
 
 
@@ -67,7 +77,7 @@ def choose(source: Source) -> tuple[str, ...]:
         numbers = {name: found for name in layouts if (found := surveys[name]) is not None}
         if len(numbers) == len(layouts):
             form = form_of(source.shape, source.options, source.nnz, numbers)
-            costs[layouts] = cost(form, source.dtype, source.card, width)
+            costs[layouts] = cost(form, source.dtype, source.card, width, of_call=False)
     costs = {name: each for name, each in costs.items() if math.isfinite(each[0])}
     elements = source.rows * source.columns
     most = 1.02 * elements * source.dtype.itemsize if source.options.is_weight else math.inf

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/prepared/costs.h"
+#include "kernels/prepared/cpu_costs.h"
 
 namespace spmm::prepared {
 namespace {
@@ -23,7 +24,7 @@ alignas(kVectorBytes) constexpr char kAnyData[1] = {};
 // An estimate: the storage is read, and the slab is written. Each window of columns reads the CSR
 // arrays again, mostly from L2.
 double expanding_time(const csr::Problem& p, const Held& storage, const Device& device) {
-  if (!device.gpu) return dense_elements(p) / 2e3 + real(p.nnz) / 5e2;
+  if (!device.gpu) return expanding_time_on_cpu(p, device);
   const double turns = storage.layout == &kCsr ? std::sqrt(ceil_div(p.inner, kExpandedColumns)) : 1;
   const double reading = turns * real(storage.layout->bytes(p, storage.packed.numbers));
   return 3 + (reading + dense_elements(p) * element_bytes(p.dtype)) / kBytesPerMicrosecond;

@@ -26,6 +26,9 @@ struct Device {
   std::optional<Gpu> gpu;  // none for the CPU
   int generation = 0;      // of the loaded code; see tile/choice.h
   bool tf32 = false;       // PyTorch lets float32 products use it
+  // On the CPU, asks for the wall time of a layer's whole call on so many threads. Without it, a
+  // time is the kernels' on one core, so that no choice of a layout or path depends on the threads.
+  std::optional<int64_t> threads = std::nullopt;
 };
 
 constexpr size_t kMostParts = 4;

@@ -60,7 +60,8 @@ c10::Dict<std::string, c10::List<std::string>> names_by_layout() {
 
 std::tuple<double, int64_t> cost(at::IntArrayRef words, int64_t rows, int64_t columns,
                                  at::ScalarType dtype, bool linear, std::optional<int64_t> width,
-                                 at::OptionalIntArrayRef gpu, int64_t generation) {
+                                 at::OptionalIntArrayRef gpu, int64_t generation,
+                                 std::optional<int64_t> threads) {
   const Plan plan = Plan::read(words);
   csr::Problem p;
   p.dtype = parse_dtype(kPrepared, "values", at::detail::empty_cpu({0}, dtype));
@@ -75,7 +76,8 @@ std::tuple<double, int64_t> cost(at::IntArrayRef words, int64_t rows, int64_t co
     if (!layout->sizes(p, packed.numbers)) return {INFINITY, 0};
     bytes += layout->bytes(p, packed.numbers);
   }
-  const prepared::Device device = parse_device(gpu, generation);
+  prepared::Device device = parse_device(gpu, generation);
+  device.threads = threads;
   return {prepared::typical_time(p, held, plan.may_expand, device, linear, width), bytes};
 }
 

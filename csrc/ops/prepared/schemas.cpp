@@ -29,9 +29,10 @@ TORCH_LIBRARY_FRAGMENT(spmm, m) {
   m.def("_prepared_plan(bool may_expand, int nnz, str[] layouts, Dict(str, int) numbers) -> int[]");
 
   // The time that kernels/prepared/choice.h expects of a plan, and the bytes of its tensors.
+  // `threads` is that of `Device`.
   m.def(
       "_prepared_cost(int[] plan, int rows, int columns, ScalarType dtype, bool linear, "
-      "int? width, int[]? gpu, int generation) -> (float, int)");
+      "int? width, int[]? gpu, int generation, int? threads) -> (float, int)");
 
   // `count` rows with their zeros, from `first`, which is a multiple of 32.
   m.def(

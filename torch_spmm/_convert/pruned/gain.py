@@ -15,8 +15,8 @@ LEAST_SPEED = 0.8  # at some batch, of a layer that only gets smaller
 _BATCHES = (1, 16, 256, 4096)
 # A convolution has a row for each pixel. These are ResNet's last and first stages at 224 x 224.
 _PIXELS = (7 * 7, 56 * 56)
-# What a call costs on the CPU beyond its product, where no graph hides it. Measured on one core.
-_DENSE_CALL_MICROSECONDS, _SPARSE_CALL_MICROSECONDS = 10, 18
+# On the CPU, the views around a convolution cost about a second call. Measured on one core.
+_VIEWS_MICROSECONDS = 18
 # An estimate, for a copy that transposes: it reads and writes, at half the speed of a plain one.
 _COPIED_BYTES_PER_MICROSECOND, _LAUNCH_MICROSECONDS = 6e5, 2
 
@@ -47,7 +47,7 @@ def _dense_time(storage: Storage, use: Use, rows: int) -> float:
     without_our_kernels = card._replace(generation=0)
     time = plan.cost(dense, dtype, without_our_kernels, rows)[0]
     if card.gpu is None:
-        return time + _DENSE_CALL_MICROSECONDS
+        return time
     allows_tf32 = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
     if use.is_convolution and dtype == torch.float32 and allows_tf32:
         # The cost model follows the setting for products. TF32 takes up to twice float16's time.
@@ -58,8 +58,8 @@ def _dense_time(storage: Storage, use: Use, rows: int) -> float:
 def _sparse_time(storage: Storage, use: Use, rows: int) -> float:
     form, dtype, card = storage.form, storage.values.dtype, card_of(storage.values)
     time = plan.cost(form, dtype, card, rows)[0]
-    if card.gpu is None:  # the views around a convolution cost about a second call
-        return time + _SPARSE_CALL_MICROSECONDS * (2 if use.is_convolution else 1)
+    if card.gpu is None:
+        return time + _VIEWS_MICROSECONDS * use.is_convolution
     if use.is_convolution and not use.is_channels_last:  # the input and the result are transposed
         copied = rows * sum(form.shape) * dtype.itemsize
         return time + 2 * _LAUNCH_MICROSECONDS + copied / _COPIED_BYTES_PER_MICROSECOND

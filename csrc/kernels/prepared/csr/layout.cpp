@@ -3,6 +3,7 @@
 
 #include "kernels/csr/shapes.h"
 #include "kernels/prepared/costs.h"
+#include "kernels/prepared/cpu_costs.h"
 
 namespace spmm::prepared {
 
@@ -20,15 +21,10 @@ std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& /*numbers*/) {
   return Sizes{p.rows + 1, p.nnz, p.nnz};
 }
 
-// On the CPU the unit is arbitrary, but common to all layouts. An estimate.
-double cpu_time(const csr::Problem& p) {
-  return (real(p.nnz) * (columns(p) + 12) + 16 * real(p.rows + p.inner) * columns(p)) / 1.2e4;
-}
-
 // The factors are estimates, in clocks for each entry or output.
 double expected_time(const Product& product) {
   const csr::Problem& p = product.problem;
-  if (!product.device.gpu) return cpu_time(p);
+  if (!product.device.gpu) return csr_time_on_cpu(p, product.device);
   const Gpu& gpu = *product.device.gpu;
   if (csr::takes_panel(p, gpu)) {
     const double share = element_bytes(p.dtype) == 2 ? 0.95 : 0.85;

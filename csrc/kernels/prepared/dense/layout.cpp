@@ -2,6 +2,7 @@
 // PyTorch's product.
 #include <algorithm>
 
+#include "kernels/prepared/cpu_costs.h"
 #include "kernels/prepared/dense/view.h"
 
 namespace spmm::prepared {
@@ -50,11 +51,9 @@ double cublas_time(const csr::Problem& p, bool tf32) {
   return 3 + std::min(n, 64.0) / 4 + std::max(slack * reading, multiplying);
 }
 
-// On the CPU, in the unit of the CSR layout: a core multiplies dense matrices about four times as
-// fast for each product, unless it waits for memory. An estimate.
 double pytorch_time(const Product& product) {
   const csr::Problem& p = product.problem;
-  if (!product.device.gpu) return dense_elements(p) * (columns(p) + 12) / 5e4;
+  if (!product.device.gpu) return dense_time_on_cpu(p, product.device);
   return cublas_time(p, product.device.tf32) * 132 / product.device.gpu->multiprocessors;
 }
 
