@@ -40,7 +40,7 @@ def test_every_width_of_panel(cpu_kernel, dtype, pattern):
         assert_product(_linear(p, x, cpu_kernel, bias), a, x.t(), input=bias[:, None])
 
 
-def test_a_batch_that_is_packed_in_parts(cpu_kernel):
+def test_many_panels_for_few_rows(cpu_kernel):
     a, x = random_csr([20] * 9, 9000), random_dense(300, 9000)
     assert_product(_linear(torch_spmm.prepare(a), x, cpu_kernel), a, x.t())
 
@@ -63,7 +63,7 @@ def test_a_nan_reaches_only_the_rows_that_refer_to_it(cpu_kernel, dtype, batch):
     assert_equal(_linear(torch_spmm.prepare(a.to(dtype)), x, cpu_kernel), expected)
 
 
-@pytest.mark.parametrize("batch", [1, 3, 130])
+@pytest.mark.parametrize("batch", [1, 3, 32, 70, 330])
 def test_the_same_bits_on_any_number_of_threads(cpu_kernel, threads, batch):
     a, x = random_pruned(300, 3000, 0.1), random_dense(batch, 3000)
     p, results = torch_spmm.prepare(a), []

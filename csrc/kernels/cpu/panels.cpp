@@ -1,17 +1,16 @@
 // A linear layer's product on the CPU: CSR times a b of any strides, into a column-major result.
 //
-// b is first copied into panels, whose lines hold up to four vectors of its columns. A task is a
-// band of rows times one panel, and threads take equal numbers of tasks. The band goes through the
-// panel a window of lines at a time, which then stays in L1; each row stops at its first column
-// past the window, so unsorted rows are right too, but slower. Bound by the loads from L1, and by a
+// b is cut into panels, whose lines hold up to four vectors of its columns. Threads take equal runs
+// of all rows of all whole panels, and equal shares of a last one. Each packs its own copy of a
+// panel: on two cores, sharing one took up to twice as long. A band of rows goes through the panel
+// a window of lines at a time, which then stays in L1; each row stops at its first column past the
+// window, so unsorted rows are right too, but slower. Bound by the loads from L1, and by a
 // mispredicted branch for each row and window. Needs what `takes_panels` asks for.
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/alignment.h>
 
 #include <algorithm>
 #include <atomic>
-#include <numeric>
-#include <vector>
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd.h"
@@ -33,10 +32,6 @@ constexpr int64_t kLeastVisit = 48;
 // columns.
 constexpr int64_t kCachedBytes = 256 << 10;
 constexpr int64_t kNarrowLineBytes = 64;
-// The panels that are packed at a time, for each thread and in all. New scratch has page faults: on
-// one thread, 2 MiB doubled the time of 256 x 256 weights at batch 2048.
-constexpr int64_t kPackedBytesEach = 256 << 10;
-constexpr int64_t kMostPackedBytes = 4 << 20;
 // The lines that are packed together. With 4, rows of b that share cache sets take twice as long.
 constexpr int64_t kPackedLines = 64;
 constexpr int kStep = 4;  // the entries that go together, and the side of a transposed square
@@ -63,7 +58,9 @@ struct Panel {
 };
 
 template <typename Isa, typename T>
-void pack(const Problem& p, const Panel<T> panel, int64_t line, int64_t end) {
+void pack(const Problem& p, const Panel<T> panel) {
+  const int64_t end = p.inner;
+  int64_t line = 0;
   const auto [data, batch_stride, row_stride, col_stride] = p.b;
   const T* b = static_cast<const T*>(data) + panel.first_column * col_stride;
   while (row_stride == 1 && line + kStep <= end) {
@@ -254,55 +251,34 @@ bool multiply_rows(const Problem& p, const Panel<T>& panel, int64_t first, int64
 }
 
 template <typename Isa, typename T>
-bool multiply_panels(const Problem& p, const std::vector<Panel<T>>& panels) {
-  const auto count = static_cast<int64_t>(panels.size());
-  const int64_t least_lines = kLeastElements / panels[0].width;
-  at::parallel_for(0, count * p.inner, least_lines, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin / p.inner; i * p.inner < end; ++i) {
-      const int64_t first = std::max<int64_t>(begin - i * p.inner, 0);
-      Isa::run([&] { pack<Isa>(p, panels[i], first, std::min(end - i * p.inner, p.inner)); });
-    }
-  });
-
-  // As few shares of the rows as fill the bands, and give each thread equally many tasks.
-  const int64_t work = item_work(p);
-  const int64_t threads = std::min<int64_t>(at::get_num_threads(), most_threads(p));
-  const int64_t multiple = std::max<int64_t>(threads / std::gcd(threads, count), 1);
-  const int64_t shares = round_up(ceil_div(p.rows, kBandRows), multiple);
-  const int64_t share = ceil_div(work, shares);
-  std::atomic<bool> is_sound = true;
-  at::parallel_for(0, shares * count, shares * count / threads, [&](int64_t begin, int64_t end) {
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t start = task / count * share;
-      if (!multiply_rows<Isa>(p, panels[task % count], row_at(p, 0, start),
-                              row_at(p, 0, start + share))) {
-        is_sound = false;
-      }
-    }
-  });
-  return is_sound;
-}
-
-template <typename Isa, typename T>
 bool multiply_all(const Problem& p, Kernel kernel) {
   using Scalar = Accumulator<T>;
   static_assert(c10::gAlignment % Isa::kBytes == 0);
   const int widest = panel_width(p.width, p.dtype, kernel);
-  const int64_t panel_bytes = p.inner * widest * int64_t{sizeof(Scalar)};
-  const int64_t room = std::min(kPackedBytesEach * at::get_num_threads(), kMostPackedBytes);
-  const int64_t at_once = std::clamp<int64_t>(room / panel_bytes, 1, ceil_div(p.width, widest));
-  const c10::DataPtr scratch = c10::GetCPUAllocator()->allocate(at_once * panel_bytes);
-
-  std::vector<Panel<T>> panels;
-  for (int64_t column = 0; column < p.width; panels.clear()) {
-    for (int64_t i = 0; i < at_once && column < p.width; ++i, column += widest) {
-      panels.push_back({static_cast<Scalar*>(scratch.get()) + i * p.inner * widest, column,
-                        static_cast<int>(std::min<int64_t>(p.width - column, widest)),
-                        panel_width(p.width - column, p.dtype, kernel)});
+  const int64_t threads = std::min<int64_t>(at::get_num_threads(), most_threads(p));
+  const int64_t whole = p.width / widest;
+  std::atomic<bool> is_sound = true;
+  at::parallel_for(0, threads, 1, [&](int64_t first_thread, int64_t end_thread) {
+    const c10::DataPtr lines = c10::GetCPUAllocator()->allocate(p.inner * widest * sizeof(Scalar));
+    // The part of a panel from `begin` to `end`, where all its rows count as `threads`.
+    const auto multiply_part = [&](int64_t index, int64_t begin, int64_t end) {
+      const int64_t left = p.width - index * widest;
+      const Panel<T> panel{static_cast<Scalar*>(lines.get()), index * widest,
+                           static_cast<int>(std::min<int64_t>(left, widest)),
+                           panel_width(left, p.dtype, kernel)};
+      Isa::run([&] { pack<Isa>(p, panel); });
+      const auto row = [&](int64_t part) { return row_at(p, 0, item_work(p) * part / threads); };
+      if (!multiply_rows<Isa>(p, panel, row(begin), row(end))) is_sound = false;
+    };
+    const int64_t begin = first_thread * whole;
+    const int64_t end = end_thread * whole;
+    for (int64_t index = begin / threads; index * threads < end; ++index) {
+      const int64_t start = index * threads;
+      multiply_part(index, std::max<int64_t>(begin - start, 0), std::min(end - start, threads));
     }
-    if (!multiply_panels<Isa>(p, panels)) return false;
-  }
-  return true;
+    if (whole * widest < p.width) multiply_part(whole, first_thread, end_thread);
+  });
+  return is_sound;
 }
 
 }  // namespace

@@ -18,6 +18,7 @@ using cpu::Kernel;
 constexpr double kOurCall = 19'000;
 constexpr double kTheirCall = 9000;
 constexpr double kExpandingCall = 15'000;
+constexpr double kWaking = 8000;  // of our other threads; 4000 to 13,000 with one
 
 // The threads that share a piece of work, which has room for `most`.
 double threads_of(const Device& device, int64_t most = INT64_MAX) {
@@ -49,18 +50,15 @@ double dots_time(const csr::Problem& p, Kernel kernel) {
 
 // With 30% kept, an entry takes 0.7 on lines of 16 bytes, 0.9 on 32, 1.1 on 64 and 1.55 on 128; the
 // last becomes 1.8 with 12% and 2.3 with 3%, as lines are reused less. Packing takes 0.4 for each
-// element, and with several threads each one fetches the panel from the others' caches.
-double panel_time(const csr::Problem& p, int width, Kernel kernel, const Device& device) {
+// element, and a panel is packed by each thread that has some of its rows.
+double panels_time(const csr::Problem& p, int64_t count, int width, Kernel kernel, double threads) {
+  if (count == 0) return 0;
   const double line = width * accumulator_bytes(p.dtype);
   const double missing = std::max(1 - 4 * real(p.nnz) / std::max(dense_elements(p), 1.0), 0.0);
   const double loading = line / (kernel == Kernel::kPortable ? 90 : 128) * (1 + 0.7 * missing);
   const double multiplying = real(p.nnz) * (0.62 + loading) + real(p.rows) * (16 + line / 8);
-  const double bytes = real(p.inner) * line;
-  const double threads = threads_of(device, cpu::most_threads(p));
-  const double packers = threads_of(device, ceil_div(p.inner * p.width, cpu::kLeastElements));
-  const double readers =
-      std::min(threads, std::max(real(p.rows) / 128, threads * width / real(p.width)));
-  return (multiplying + readers * bytes / 30) / threads + bytes / 9 / packers;
+  const double packing = real(p.inner) * line / 9;
+  return (real(count) * multiplying + (real(count) + threads - 1) * packing) / threads;
 }
 
 // For a product in PyTorch's dense kernels. MKL reaches 0.022 in float32, of a limit of 0.020; the
@@ -82,14 +80,15 @@ double csr_time_on_cpu(const csr::Problem& p, const Device& device) {
   double work = dots_time(p, kernel) / threads;
   if (p.width > 1) {
     const int widest = cpu::panel_width(p.width, p.dtype, kernel);
-    const int64_t whole = (p.width - 1) / widest;
-    const int last = cpu::panel_width(p.width - whole * widest, p.dtype, kernel);
+    const int64_t left = p.width % widest;
     work =
-        real(whole) * panel_time(p, widest, kernel, device) + panel_time(p, last, kernel, device);
+        panels_time(p, p.width / widest, widest, kernel, threads) +
+        panels_time(p, left > 0 ? 1 : 0, cpu::panel_width(left, p.dtype, kernel), kernel, threads);
   }
   // From memory, an entry of 8 bytes takes 0.42 to 0.53.
   const double reading = 1.3 * real(p.nnz) * (4 + element_bytes(p.dtype)) * byte_time(p, device);
-  return microseconds(device, kOurCall, real(p.batch) * std::max(work, reading / threads));
+  const double call = kOurCall + (threads > 1 ? kWaking : 0);
+  return microseconds(device, call, real(p.batch) * std::max(work, reading / threads));
 }
 
 // The slow MKL takes 0.17, 0.25, 0.34 and 0.51 for a float32 weight in L3 at batch 2, 4, 8 and 16.
