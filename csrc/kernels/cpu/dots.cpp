@@ -144,7 +144,7 @@ bool multiply_some(const Problem& p, int64_t item, int64_t first, int64_t end) {
 }  // namespace
 
 bool multiply_by_dots(const Problem& problem, Kernel kernel) {
-  const auto some = dispatch(kernel, problem.dtype, [&]<typename Isa, typename T>() {
+  const auto some = dispatch<Avx2>(kernel, problem.dtype, [&]<typename Isa, typename T>() {
     return problem.col.is_int64 ? multiply_some<Isa, T, uint64_t> : multiply_some<Isa, T, uint32_t>;
   });
   std::atomic<bool> is_sound = true;

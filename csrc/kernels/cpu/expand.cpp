@@ -41,8 +41,8 @@ bool expand_row(const csr::Problem& p, int64_t row, void* to) {
 
 std::optional<std::string> expand(const csr::Problem& p, int64_t first, int64_t rows, void* to) {
   if (auto fault = find_index_fault(p, false)) return fault;
-  const auto one_row =
-      dispatch(Kernel::kPortable, p.dtype, []<typename, typename T>() { return expand_row<T>; });
+  const auto one_row = dispatch<Portable>(Kernel::kPortable, p.dtype,
+                                          []<typename, typename T>() { return expand_row<T>; });
   const int64_t row_bytes = p.inner * element_bytes(p.dtype);
   std::atomic<bool> is_sound = true;
   at::parallel_for(0, rows, ceil_div(kLeastElements, p.inner), [&](int64_t row, int64_t end) {

@@ -284,8 +284,8 @@ bool multiply_all(const Problem& p, Kernel kernel) {
 }  // namespace
 
 bool multiply_by_panels(const Problem& p, Kernel kernel) {
-  return dispatch(kernel, p.dtype,
-                  [&]<typename Isa, typename T>() { return multiply_all<Isa, T>(p, kernel); });
+  return dispatch<Avx512>(
+      kernel, p.dtype, [&]<typename Isa, typename T>() { return multiply_all<Isa, T>(p, kernel); });
 }
 
 }  // namespace spmm::cpu

@@ -25,7 +25,7 @@ Processor detect() {
   // These two imply F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
   found.has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl");
-  found.widest = Kernel::kAvx2;
+  found.widest = found.has_avx512 ? Kernel::kAvx512 : Kernel::kAvx2;
   found.has_slow_mkl = AT_MKL_ENABLED() && !found.has_avx512 && __builtin_cpu_is("amd");
   std::array<unsigned, 4> words{};
   __get_cpuid_count(7, 1, words.data(), &words[1], &words[2], &words[3]);
@@ -45,7 +45,8 @@ const Processor& this_processor() {
 Kernel choose(std::optional<Kernel> forced) {
   const Kernel widest = this_processor().widest;
   if (forced.value_or(widest) >= widest) return forced.value_or(widest);
-  throw std::invalid_argument("this processor lacks AVX2");
+  throw std::invalid_argument(forced == Kernel::kAvx2 ? "this processor lacks AVX2"
+                                                      : "this processor lacks AVX-512");
 }
 
 }  // namespace spmm::cpu

@@ -9,11 +9,13 @@
 namespace spmm::cpu {
 
 // A processor that has one of these has the later ones too.
-enum class Kernel : uint8_t { kAvx2, kPortable };
+enum class Kernel : uint8_t { kAvx512, kAvx2, kPortable };
 
-constexpr std::array<std::string_view, 2> kKernelNames{"avx2", "portable"};
+constexpr std::array<std::string_view, 3> kKernelNames{"avx512", "avx2", "portable"};
 
-constexpr int vector_bytes(Kernel kernel) { return kernel == Kernel::kAvx2 ? 32 : 16; }
+constexpr int vector_bytes(Kernel kernel) {
+  return kernel == Kernel::kAvx512 ? 64 : kernel == Kernel::kAvx2 ? 32 : 16;
+}
 
 struct Processor {
   Kernel widest;

@@ -15,6 +15,7 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 #define SPMM_AVX2 __attribute__((target("avx2,fma,f16c")))
+#define SPMM_AVX512 __attribute__((target("avx512f,avx512vl,avx2,fma,f16c")))
 #endif
 
 namespace spmm::cpu {
@@ -127,12 +128,23 @@ struct Avx2 {
     }
   }
 };
+
+struct Avx512 : Avx2 {
+  static constexpr int kBytes = vector_bytes(Kernel::kAvx512);
+
+  template <typename Body>
+  SPMM_AVX512 __attribute__((flatten, noinline)) static auto run(const Body& body) {
+    return body();
+  }
+};
 #else
 using Avx2 = Portable;
+using Avx512 = Portable;
 #endif
 
-// Calls `body.operator()<Isa, T>()` for the kernel's instruction set and the dtype's elements.
-template <typename Body>
+// Calls `body.operator()<Isa, T>()` for the kernel's instruction set and the dtype's elements. Code
+// that gains nothing from AVX-512 names Avx2 as its widest.
+template <typename Widest, typename Body>
 auto dispatch(Kernel kernel, DType dtype, const Body& body) {
   const auto with_elements = [&]<typename Isa>(Isa) {
     if (dtype == DType::kFloat64) return body.template operator()<Isa, double>();
@@ -140,6 +152,7 @@ auto dispatch(Kernel kernel, DType dtype, const Body& body) {
     if (dtype == DType::kFloat16) return body.template operator()<Isa, c10::Half>();
     return body.template operator()<Isa, c10::BFloat16>();
   };
+  if (kernel == Kernel::kAvx512) return with_elements(Widest{});
   return kernel == Kernel::kAvx2 ? with_elements(Avx2{}) : with_elements(Portable{});
 }
 

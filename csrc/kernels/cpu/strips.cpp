@@ -146,7 +146,7 @@ void multiply_some(const Problem& p, int64_t item, int64_t first, int64_t end) {
 
 void multiply_by_strips(const Problem& p, Kernel kernel) {
   const bool extremum = p.reduce == Reduce::kMax || p.reduce == Reduce::kMin;
-  for_shares(p, dispatch(kernel, p.dtype, [&]<typename Isa, typename T>() {
+  for_shares(p, dispatch<Avx2>(kernel, p.dtype, [&]<typename Isa, typename T>() {
                if (p.col.is_int64) {
                  return extremum ? multiply_some<Isa, T, int64_t, true>
                                  : multiply_some<Isa, T, int64_t, false>;
