@@ -16,6 +16,9 @@ PATHS = [
     ("blocks", "band"),
 ]
 every_path = pytest.mark.parametrize(("layout", "path"), PATHS)
+every_wide_kernel = pytest.mark.parametrize(
+    ("layout", "pure"), [("tiles", False), ("two_of_four", False), ("two_of_four", True)]
+)
 every_half = pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
 
 
@@ -54,16 +57,25 @@ def test_any_pattern_and_batch(layout, path, half, pattern):
 
 @pytest.mark.kernels
 @every_half
-@pytest.mark.parametrize("batch", [60, 120, 250, 2300])
-@pytest.mark.parametrize(
-    ("layout", "pure"), [("tiles", False), ("two_of_four", False), ("two_of_four", True)]
-)
+@pytest.mark.parametrize("batch", [60, 120, 250, 2500])
+@every_wide_kernel
 def test_every_shape_of_the_wide_kernel(layout, pure, half, batch):
     """So many rows fill the card without slices, and the batch sets a block's columns."""
     a = (two_of_four(16_000, 640).to_dense() if pure else _uneven(16_000, 640)).to("cuda", half)
     x, bias = (random_dense(*s, device="cuda", dtype=half) for s in ((batch, 640), (16_000,)))
     result = _held(a, layout, "wide")._multiply(x, bias, linear=True, path="wide")
     assert_matmul(result, x, a.t(), input=bias)
+
+
+@pytest.mark.kernels
+@every_wide_kernel
+def test_many_long_rows_of_input_on_few_outputs(layout, pure):
+    """The blocks go many times around their ring, in several slices."""
+    a = (two_of_four(250, 9000).to_dense() if pure else _uneven(250, 9000)).to(
+        "cuda", torch.bfloat16
+    )
+    x = random_dense(2000, 9000, device="cuda", dtype=a.dtype)
+    assert_matmul(_held(a, layout, "wide")._multiply(x, linear=True, path="wide"), x, a.t())
 
 
 @every_path

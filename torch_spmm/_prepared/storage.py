@@ -167,7 +167,8 @@ class Storage:
             ranges = row_ranges(self.form.shape)
             for first, rows in ranges:
                 places = numbered.rows(first, rows).long().clamp_(max=count)
-                found[places[places > 0]] = dense[first : first + rows][places > 0]
+                is_held = places > 0
+                found[places[is_held]] = dense[first : first + rows][is_held]
             gathered = self.with_values(found[1:].clone())
             if all(
                 gathered.rows(first, rows).allclose(dense[first : first + rows], 0, 0, True)

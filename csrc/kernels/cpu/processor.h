@@ -21,6 +21,7 @@ struct Processor {
   Kernel widest;
   // The rest says how fast PyTorch's dense products can be.
   bool has_avx512;
+  bool has_mkl;
   bool has_slow_mkl;     // on AMD's processors with AVX2, MKL has no kernels for a few rows
   bool has_slow_halves;  // they go through plain dot products, and not through oneDNN
   int64_t level3_bytes;  // zero if unknown

@@ -29,6 +29,13 @@ struct BandTeam {
   }
 };
 
+// A bias is read last of all, when nothing could hide a wait for device memory.
+template <typename T>
+__device__ void ask_for_bias(const csr::Problem& p, const BandTeam& team) {
+  if (threadIdx.x > 0 || p.input.data == nullptr) return;
+  prefetch(static_cast<const T*>(p.input.data) + team.band * (kTileRows * p.input.row_stride));
+}
+
 // A warp's tiles.
 struct TileRun : BandTeam {
   int first;
@@ -118,29 +125,38 @@ __device__ void store_band(const csr::Problem& p, const float (&sums)[2][kEights
 #endif
 }
 
-// `pick` gives the kernel for the Type of a half and a constant count of eight columns, and
-// `warp_bytes` the shared memory of a warp for such a count.
+// A kernel's count of eight columns, and the blocks for which its registers leave room.
+template <int kCount, int kBlocks = resident_bands(8 * kCount)>
+struct BandKind {
+  static constexpr int kEights = kCount;
+  static constexpr int kResident = kBlocks;
+};
+
+// `pick` gives the kernel for the Type of a half and a BandKind, and `warp_bytes` the shared memory
+// of a warp for a count of eight columns.
 template <typename Layout, typename Bytes, typename Pick>
 void launch_bands(const char* name, const Product& product, const Layout& layout, const Launch& on,
                   Bytes&& warp_bytes, Pick&& pick) {
   const csr::Problem p = with_aligned_columns(product.problem, on);
   const BandShape shape = band_shape(product);
   const auto slices = static_cast<unsigned>(shape.slices);
-  const auto start = [&](auto type, auto eights) {
-    const auto kernel = pick(type, eights);
-    const int bytes = std::max(shape.warps * warp_bytes(eights.value), shape.least_bytes);
+  const auto start = [&](auto type, auto kind) {
+    const auto kernel = pick(type, kind);
+    const int bytes = std::max(shape.warps * warp_bytes(kind.kEights), shape.least_bytes);
     reserve_shared(kernel, product.device.gpu->shared_bytes);
-    constexpr int64_t kMostColumns = kMaxGridYZ * eights.value * 8;
+    constexpr int64_t kMostColumns = kMaxGridYZ * kind.kEights * 8;
     for (int64_t first = 0; first < p.width; first += kMostColumns) {
       const csr::Problem part = p.slab(0, 1, first, kMostColumns);
-      const dim3 grid(ceil_div(p.rows, kTileRows) * slices, ceil_div(part.width, eights.value * 8));
+      const dim3 grid(ceil_div(p.rows, kTileRows) * slices, ceil_div(part.width, kind.kEights * 8));
       launch(name, kernel, {grid, shape.warps * kWarp, bytes, slices}, on.stream, part, layout);
     }
   };
   dispatch_half(p.dtype, [&](auto type) {
-    if (p.width <= 8) return start(type, std::integral_constant<int, 1>{});
-    if (p.width <= 16) return start(type, std::integral_constant<int, 2>{});
-    start(type, std::integral_constant<int, 4>{});
+    if (p.width <= 8) return start(type, BandKind<1>{});
+    // At 16 columns, a block that is alone gains 8% from having all the registers.
+    if (p.width <= 16 && shape.least_bytes > 0) return start(type, BandKind<2, 1>{});
+    if (p.width <= 16) return start(type, BandKind<2>{});
+    start(type, BandKind<4>{});
   });
 }
 

@@ -49,7 +49,7 @@ BandShape band_shape(const Product& product) {
   const int64_t tiles = ceil_div(p.inner, kTileColumns);
   const bool has_clusters = product.device.generation >= tile::kHopper;
   int slices = 1;
-  for (int more = 2; has_clusters && more <= 8 && more * kMostBandWarps <= tiles; more *= 2) {
+  for (int more = 2; has_clusters && more <= 8 && more <= tiles / kMostBandWarps; more *= 2) {
     if (bands * more <= (more == 2 ? multiprocessors : multiprocessors * 3 / 4)) slices = more;
   }
   // All blocks run at once if four warps each allow it.

@@ -101,6 +101,9 @@ double dense_time_on_cpu(const csr::Problem& p, const Device& device) {
   if (cpu::this_processor().has_slow_mkl && element_bytes(p.dtype) > 2) {
     if (p.width > 1) element = (p.width == 2 ? 1.4 : 1.8) * reading + multiplying;
     if (columns(p) == 1) threads = std::max(threads / 2, 1.0);
+  } else if (cpu::this_processor().has_mkl && element_bytes(p.dtype) > 2 && p.width >= 4) {
+    // It copies the weights first: on a Xeon, batch 4 takes 1.6 to 3 times as long as batch 1.
+    element = 1.6 * reading + multiplying;
   }
   return microseconds(device, kTheirCall, dense_elements(p) * element / threads);
 }

@@ -14,7 +14,7 @@ bool suits_wide_kernel(const Product& product) {
 WideChoice choose_wide(const Product& product, StepClocks step, int64_t bytes) {
   const csr::Problem& p = product.problem;
   const int64_t steps = ceil_div(p.inner, kTileColumns);
-  const int pairs = std::max(product.device.gpu->multiprocessors / 2, 1);
+  const int64_t pairs = std::max(product.device.gpu->multiprocessors / 2, 1);
   WideChoice best{0, 0, INFINITY};
   for (const int columns : {64, 128, 256}) {
     const int64_t work = wide_row_pairs(p) * ceil_div(p.width, columns);
@@ -26,8 +26,8 @@ WideChoice choose_wide(const Product& product, StepClocks step, int64_t bytes) {
       const double multiplying =
           real(ceil_div(work * slices, pairs)) * block / kClocksPerMicrosecond;
       const double adding = slices == 1 ? 0 : 2.5 + real(slice_bytes(p, slices)) / 3e6;
-      const double time = 2 + aligning_time(p) + adding +
-                          std::max(multiplying, 1 + real(bytes) / kBytesPerMicrosecond);
+      const double time = 4 + aligning_time(p) + adding +
+                          std::max(multiplying, 3 + real(bytes) / kBytesPerMicrosecond);
       if (time < best.time) best = {columns, slices, time};
     }
   }

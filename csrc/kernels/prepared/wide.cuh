@@ -7,13 +7,13 @@
 // sets take the stages in turn; or, where the sums leave room for one, it decodes while it
 // multiplies.
 //
-// Bound by device memory up to about 64 columns, and then by shared memory. Needs sm_90a.
+// Bound by device memory up to about 64 columns, and then by shared memory. Needs sm_90a. From
+// about 1024 columns the card's power bounds it, and expanding once is faster but for pure 2:4.
 //
 // A layout's `Feed` has its view as `layout`, and:
 // - `fill(target, tile, begin, end, full)`, which copies up to `kTileBytes` and arrives once;
-// - `read(tile, half, own)`, which gives a warp's operands, with `kWarpBytes` of zeroed shared
-// memory
-//   at `own` that it leaves so;
+// - `read(tile, half, own)`, which gives a warp's operands. Its `kWarpBytes` at `own` are zero
+//   before and after;
 // - `multiply<T>(sums, operands, b_at)`, where `b_at(k)` describes b from that k of the step.
 #pragma once
 
@@ -158,8 +158,8 @@ __device__ void empty_ring(WideRing<kColumns, Feed> ring, const WideBlock& block
     meanwhile();
 #pragma unroll
     for (auto& part : sums) await_products(part);
-    __syncwarp();
-    if (lane < 2) empty.arrive_in(lane);
+    asm volatile("bar.sync %0, %1;" ::"r"(2 + reader / 4), "n"(4 * kWarp) : "memory");
+    if (lane < 2 && reader % 4 == 0) empty.arrive_in(lane);  // for the four warps of its product
   };
   ring.stage = set;
   int left = block.end_step - block.first_step - set;
@@ -175,10 +175,10 @@ __device__ void empty_ring(WideRing<kColumns, Feed> ring, const WideBlock& block
       take_step(even, [&] {
         if (left > 1) odd = read();
       });
-      if (left > 1)
-        take_step(odd, [&] {
-          if (left > 2) even = read();
-        });
+      if (left == 1) break;
+      take_step(odd, [&] {
+        if (left > 2) even = read();
+      });
     }
   }
 
@@ -209,7 +209,7 @@ __global__ void __launch_bounds__(WideRing<kColumns, Feed>::kThreads, 1)
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
   if (threadIdx.x < Ring::kStages) {
     ring.full()[threadIdx.x].init(Ring::kBands + 1);
-    ring.empty()[threadIdx.x].init(2 * Ring::kSetWarps);
+    ring.empty()[threadIdx.x].init(2 * Ring::kSetWarps / 4);
     publish_barriers();
     prefetch_tensor_map(b);
   }

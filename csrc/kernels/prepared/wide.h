@@ -22,7 +22,7 @@ struct WideChoice {
 
 // Blocks come in pairs, which share their columns of b.
 constexpr int64_t wide_row_pairs(const csr::Problem& p) {
-  return (p.rows - 1) / (2 * kWideRows) + 1;
+  return (p.rows - 1) / (int64_t{2} * kWideRows) + 1;
 }
 
 // Of the float32 sums of all slices, whose columns are padded to whole vectors.

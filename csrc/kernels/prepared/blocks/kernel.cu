@@ -12,8 +12,8 @@ using tile::kBlock;
 
 // The warps take a strip's blocks in turn; band.cuh has the rest. A lane's eight adjacent weights
 // serve two steps along k, as its elements of b do. Bound by latency, and then by device memory.
-template <typename T, int kEights>  // of columns of b
-__global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
+template <typename T, int kEights, int kResident>
+__global__ void __launch_bounds__(kBandThreads, kResident)
     band_kernel(const __grid_constant__ csr::Problem p, const Blocks blocks) {
   extern __shared__ float totals[];
   await_previous_kernel();
@@ -86,7 +86,7 @@ void run_blocks(const Product& product, const Launch& launch) {
 void run_band_of_blocks(const Product& product, const Launch& launch) {
   launch_bands(
       "the band kernel", product, Blocks(product), launch, [](int) { return kTotalsBytes; },
-      []<typename T>(Type<T>, auto eights) { return band_kernel<T, eights.value>; });
+      []<typename T>(Type<T>, auto kind) { return band_kernel<T, kind.kEights, kind.kResident>; });
 }
 
 void run_block_plan(const Product& product, const Launch& on) {

@@ -54,8 +54,8 @@ __device__ void scatter(const Four (&fours)[kInFlight], int first, int end, uint
   }
 }
 
-template <typename T, int kEights>  // of columns of b
-__global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
+template <typename T, int kEights, int kResident>
+__global__ void __launch_bounds__(kBandThreads, kResident)
     tiles_kernel(const __grid_constant__ csr::Problem p, const Tiles tiles) {
   extern __shared__ __align__(16) uint4 shared[];
   const int lane = lane_index();
@@ -65,6 +65,7 @@ __global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
   for (int i = 0; i < kFragments; ++i) buffer[i * kWarp + lane] = {};
   const TileRun own(tiles.starts.band_tiles);
   const Columns<T, kEights> columns(p);
+  ask_for_bias<T>(p, own);
   await_previous_kernel();
   admit_next_kernel();
 
@@ -130,7 +131,7 @@ __global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
 void run_tiles(const Product& product, const Launch& launch) {
   launch_bands(
       "the tile kernel", product, Tiles(product), launch, [](int) { return kTotalsBytes; },
-      []<typename T>(Type<T>, auto eights) { return tiles_kernel<T, eights.value>; });
+      []<typename T>(Type<T>, auto kind) { return tiles_kernel<T, kind.kEights, kind.kResident>; });
 }
 
 void expand_entries(const Product& product, const Slab& slab, const Launch& launch) {

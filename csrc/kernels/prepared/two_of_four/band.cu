@@ -32,8 +32,8 @@ __device__ void ask_for(const TwoOfFour& layout, int64_t tile) {
   if (eight < layout.starts.hint(tile + 1)) prefetch(layout.remainder_at(eight));
 }
 
-template <typename T, int kEights>  // of columns of b
-__global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
+template <typename T, int kEights, int kResident>
+__global__ void __launch_bounds__(kBandThreads, kResident)
     two_of_four_kernel(const __grid_constant__ csr::Problem p, const TwoOfFour layout) {
   extern __shared__ __align__(128) char shared[];
   constexpr int kWarpBytes = warp_bytes(kEights);
@@ -44,6 +44,7 @@ __global__ void __launch_bounds__(kBandThreads, resident_bands(8 * kEights))
   const int count = run.end - run.first;
   const uint4* values = reinterpret_cast<const uint4*>(layout.main_of(first)) + lane;
   const uint32_t* words = layout.picks_of(first) + lane;
+  ask_for_bias<T>(p, run);
   if (count > 0) ask_for(layout, first);
 
   const uint32_t remainder = shared_address(shared) + threadIdx.x / kWarp * kWarpBytes;
@@ -118,7 +119,9 @@ void run_two_of_four(const Product& product, const Launch& launch) {
   launch_bands(
       "the 2:4 kernel", product, TwoOfFour(product), launch,
       [](int eights) { return warp_bytes(eights); },
-      []<typename T>(Type<T>, auto eights) { return two_of_four_kernel<T, eights.value>; });
+      []<typename T>(Type<T>, auto kind) {
+        return two_of_four_kernel<T, kind.kEights, kind.kResident>;
+      });
 }
 
 }  // namespace spmm::prepared
