@@ -82,6 +82,13 @@ def test_the_options_and_the_batch_count(pattern, options, layouts):
     assert _stored(pattern, HALF, H100, options).form.layouts == layouts
 
 
+def test_a_tiny_matrix_gives_up_no_speed_to_be_tinier():
+    weight = (torch.rand(4096, 4096) < 0.01).half()
+    source = Source.of_dense(weight, weight, LAYER)
+    source.card = H100
+    assert plan.choose(source) == ("csr",)
+
+
 @pytest.mark.parametrize("pattern", [0.01, 0.1, 0.5, 0.9, "2:4", "blocks"])
 @pytest.mark.parametrize("dtype", [HALF, FLOAT])
 @pytest.mark.parametrize("allow_dense", [False, True])

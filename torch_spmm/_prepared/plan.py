@@ -17,6 +17,8 @@ HOLDINGS = [(name,) if "values" in parts else ("csr", name) for name, parts in P
 
 # Half the memory is worth 18% of the time; or 5%, where the batch is known.
 _MEMORY_POWER, _HINTED_MEMORY_POWER = 0.28, 0.07
+# This share of the dense size is added to each, as little is left to save on a matrix that small.
+_NEGLIGIBLE_SHARE = 1 / 32
 
 Numbers = Mapping[str, Mapping[str, int]]  # by layout
 
@@ -80,12 +82,17 @@ def choose(source: Source) -> tuple[str, ...]:
             costs[layouts] = cost(form, source.dtype, source.card, width, of_call=False)
     costs = {name: each for name, each in costs.items() if math.isfinite(each[0])}
     elements = source.rows * source.columns
-    most = 1.02 * elements * source.dtype.itemsize if source.options.is_weight else math.inf
+    dense_bytes = elements * source.dtype.itemsize
+    most = 1.02 * dense_bytes if source.options.is_weight else math.inf
     if 10 * source.nnz <= 1.01 * elements:
         most = min(most, 1.1 * costs["csr",][1])
     most = max(most, min(size for _, size in costs.values()))
     power = _MEMORY_POWER if width is None else _HINTED_MEMORY_POWER
-    scores = {name: time * size**power for name, (time, size) in costs.items() if size <= most}
+    scores = {
+        name: time * (size + _NEGLIGIBLE_SHARE * dense_bytes) ** power
+        for name, (time, size) in costs.items()
+        if size <= most
+    }
     return min(scores, key=scores.__getitem__)
 
 

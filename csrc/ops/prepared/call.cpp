@@ -43,15 +43,6 @@ bool is_aligned(const Tensor& tensor) {
          reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kVectorBytes == 0;
 }
 
-// The kernels for a few rows of x read them in place, and a storage may have no other.
-Tensor arranged_b(const PreparedArguments& args, const Plan& plan) {
-  if (!args.linear) return args.b;
-  const prepared::Layout* storage = plan.layouts[0].held.layout;
-  const Tensor x = leading_as_rows(args.b);
-  const bool takes_any = storage == &prepared::kCsr || storage == &prepared::kDense;
-  return (takes_any || is_aligned(x) ? x : x.clone(at::MemoryFormat::Contiguous)).t();
-}
-
 }  // namespace
 
 PreparedCall::PreparedCall(const PreparedArguments& args, const prepared::Device& device)
@@ -59,7 +50,7 @@ PreparedCall::PreparedCall(const PreparedArguments& args, const prepared::Device
       device_(device),
       plan_(checked_plan(args)),
       linear_shape_(checked_linear_shape(args)),
-      b_(arranged_b(args, plan_)),
+      b_(args.linear ? leading_as_rows(args.b).t() : args.b),
       input_(arranged_input(args, linear_shape_)),
       csr_(csr_arguments()) {
   csr::Problem& p = csr_.problem();

@@ -36,6 +36,11 @@ def are_pointers(pointers: Tensor, end: int) -> bool:
     return bool(pointers[0] == 0 and pointers[-1] == end and (pointers.diff() >= 0).all())
 
 
+def ranks_among_equals(keys: Tensor) -> Tensor:
+    """For each of the sorted keys, how many equal ones come before it."""
+    return torch.arange(len(keys), device=keys.device) - torch.searchsorted(keys, keys)
+
+
 def _tile_of_each(slab: Slab, across: int) -> Tensor:
     return (slab.first + slab.row) // ROWS * across + slab.col // COLUMNS
 
@@ -60,11 +65,10 @@ def pack(source: Source) -> dict[str, Tensor]:
         place, tile = table[slab.row % ROWS, slab.col % COLUMNS], _tile_of_each(slab, across)
         # In each tile: the first entry of each bank of shared memory, then the second, and so on.
         banks, order = (tile * _BANKS + place // 2 % _BANKS).sort(stable=True)
-        every = torch.arange(len(order), device=source.device)
-        rank = every - torch.searchsorted(banks, banks)
+        rank = ranks_among_equals(banks)
         order = order[(banks // _BANKS * _SIZE + rank * _BANKS + banks % _BANKS).argsort()]
         tile = tile[order]
-        rank = every - torch.searchsorted(tile, tile)
+        rank = ranks_among_equals(tile)
         # A warp stores the same one of every lane's four together, so those get neighbours.
         lanes = (starts[tile + 1] - starts[tile] - rank // 128 * 32).clamp(max=32)
         slot = 4 * starts[tile] + rank // 128 * 128 + rank % 128 % lanes * 4 + rank % 128 // lanes

@@ -6,7 +6,15 @@ import torch
 from torch import Tensor
 
 from ..source import LEAST_FULL, Slab, Source
-from .tiles import CHECKED_TILES, COLUMNS, ROWS, are_pointers, suits_band_kernels, tile_counts
+from .tiles import (
+    CHECKED_TILES,
+    COLUMNS,
+    ROWS,
+    are_pointers,
+    ranks_among_equals,
+    suits_band_kernels,
+    tile_counts,
+)
 
 _MAIN, _LANES = ROWS * COLUMNS // 2, 32  # of a tile
 # The axes of two numbers for each four, as they lie in the matrix. A tile has two halves of 16 rows
@@ -91,9 +99,8 @@ def pack(source: Source) -> dict[str, Tensor]:
             left = _by_tile(left, _BY_LANE)
             picks[own, 2 * _LANES :] = _words(left, 1)
             tile, place = left.nonzero().t().contiguous()
-            rank = torch.arange(len(tile), device=source.device) - torch.searchsorted(tile, tile)
             last_two = _by_tile(fours[..., 2:].contiguous(), _BY_LANE)
-            rest[8 * starts[own][tile] + rank] = last_two[tile, place]
+            rest[8 * starts[own][tile] + ranks_among_equals(tile)] = last_two[tile, place]
     return {"starts": starts.int(), "picks": picks.flatten(), "values": values}
 
 
