@@ -135,7 +135,7 @@ def test_each_sweep_has_a_folder_and_runs_after_a_failure(tmp_path, capsys):
     assert ["nmnist-spikes" in error for error in cases["networks"]] == [True] * 3
     assert cases["eager"][0] == ""
     assert "rajat01" in cases["eager"][1]
-    assert cases["cpu"] == [""] * 4
-    means = r"csr_mm float32 all +4 cases: [\d.]+x torch"
+    assert cases["cpu"] == [""] * 6
+    means = r"csr_mm float32 real +4 cases: [\d.]+x torch"
     assert re.search(means, (out / "cpu" / "summary.txt").read_text())
     assert re.search(means, capsys.readouterr().out)

@@ -18,6 +18,12 @@ inline bool takes_dots(const csr::Problem& p) {
          (p.b.row_stride == 1 || p.inner == 1);
 }
 
+// Whether dots.cpp, with vectors of so many lanes, takes the rows in blocks. On a Zen 3 that saves
+// up to 8 ns a row and costs 0.08 an entry; near these mean lengths, regular rows break even.
+inline bool has_short_rows(const csr::Problem& p, int lanes) {
+  return p.nnz < (lanes >= 8 ? 32 : 3 * lanes) * p.rows;
+}
+
 // Whether panels.cpp takes it: a linear layer's sum, whose result is column-major.
 inline bool takes_panels(const csr::Problem& p) {
   return p.reduce == Reduce::kSum && p.width > 1 && p.out_row_stride == 1 && p.batch == 1 &&

@@ -20,18 +20,18 @@ int64_t level3_bytes() {
 }
 
 Processor detect() {
-  Processor found{Kernel::kPortable, false, false, false, false, level3_bytes()};
+  Processor found{Kernel::kPortable, false, false, false, level3_bytes()};
 #ifdef __x86_64__
   // These two imply F16C.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return found;
-  found.has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl");
-  found.widest = found.has_avx512 ? Kernel::kAvx512 : Kernel::kAvx2;
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl");
+  found.widest = has_avx512 ? Kernel::kAvx512 : Kernel::kAvx2;
   found.has_mkl = AT_MKL_ENABLED();
-  found.has_slow_mkl = found.has_mkl && !found.has_avx512 && __builtin_cpu_is("amd");
+  found.has_slow_mkl = found.has_mkl && !has_avx512 && __builtin_cpu_is("amd");
   std::array<unsigned, 4> words{};
   __get_cpuid_count(7, 1, words.data(), &words[1], &words[2], &words[3]);
   const bool has_avx_ne_convert = (words[3] >> 5 & 1) != 0;
-  found.has_slow_halves = !found.has_avx512 && !has_avx_ne_convert;
+  found.has_slow_halves = !has_avx512 && !has_avx_ne_convert;
 #endif
   return found;
 }

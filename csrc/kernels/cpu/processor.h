@@ -20,7 +20,6 @@ constexpr int vector_bytes(Kernel kernel) {
 struct Processor {
   Kernel widest;
   // The rest says how fast PyTorch's dense products can be.
-  bool has_avx512;
   bool has_mkl;
   bool has_slow_mkl;     // on AMD's processors with AVX2, MKL has no kernels for a few rows
   bool has_slow_halves;  // they go through plain dot products, and not through oneDNN

@@ -56,6 +56,26 @@ struct Portable {
     return any;
   }
 
+  // A lane of a mask is held in memory as a Flag, which is 0 or -1.
+  template <typename Word>
+  using Flag = Word;
+
+  template <typename Words, typename Word>
+  static void load_mask(Words& to, const Word* from) {
+    std::memcpy(&to, from, sizeof(to));
+  }
+
+  // In each 16 bytes, `first` gets the sums of its own adjacent lanes, then those of `second`.
+  template <typename V>
+  static void add_pairs(V& first, const V& second) {
+    if constexpr (sizeof(first[0]) == 8) {
+      first = V{first[0], second[0]} + V{first[1], second[1]};
+    } else {
+      first =
+          V{first[0], first[2], second[0], second[2]} + V{first[1], first[3], second[1], second[3]};
+    }
+  }
+
   template <int kLanes, typename T>
   static void load(Vector<T, kLanes>& to, const T* from) {
     if constexpr (std::is_floating_point_v<T>) {
@@ -95,6 +115,27 @@ struct Avx2 {
       any |= reinterpret_cast<__m256i>(part > limit);
     }
     return _mm256_movemask_epi8(any) != 0;
+  }
+
+  template <typename Word>
+  using Flag = int8_t;
+
+  template <typename Words>
+  SPMM_AVX2 static void load_mask(Words& to, const int8_t* from) {
+    int64_t bytes = 0;
+    std::memcpy(&bytes, from, sizeof(to) / sizeof(to[0]));
+    const __m128i narrow = _mm_cvtsi64_si128(bytes);
+    to = reinterpret_cast<Words>(sizeof(to[0]) == 8 ? _mm256_cvtepi8_epi64(narrow)
+                                                    : _mm256_cvtepi8_epi32(narrow));
+  }
+
+  template <typename V>
+  SPMM_AVX2 static void add_pairs(V& first, const V& second) {
+    if constexpr (sizeof(first[0]) == 8) {
+      first = _mm256_unpacklo_pd(first, second) + _mm256_unpackhi_pd(first, second);
+    } else {
+      first = _mm256_shuffle_ps(first, second, 0x88) + _mm256_shuffle_ps(first, second, 0xdd);
+    }
   }
 
   template <int kLanes, typename T>

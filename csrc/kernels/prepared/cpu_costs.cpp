@@ -42,9 +42,12 @@ double byte_time(const csr::Problem& p, const Device& device) {
 }
 
 // An entry takes 0.32 in float32 and 0.42 to 0.48 in the other dtypes, or 0.62 without AVX2; and a
-// row 6 to 12.
+// row 6 to 12. In blocks of short rows, an entry takes 0.08 more and a row 2.
 double dots_time(const csr::Problem& p, Kernel kernel) {
   const double entry = kernel == Kernel::kPortable ? 0.7 : p.dtype == DType::kFloat32 ? 0.34 : 0.48;
+  const int bytes = cpu::vector_bytes(kernel == Kernel::kPortable ? kernel : Kernel::kAvx2);
+  if (cpu::has_short_rows(p, bytes / accumulator_bytes(p.dtype)))
+    return real(p.nnz) * (entry + 0.08) + real(p.rows) * 2;
   return real(p.nnz) * entry + real(p.rows) * 10;
 }
 
@@ -66,9 +69,9 @@ double panels_time(const csr::Problem& p, int64_t count, int width, Kernel kerne
 // wide with AVX-512, and for halves 32 times with AMX, or 4 times with Arm's matrix instructions.
 double product_time(DType dtype) {
   const cpu::Processor& processor = cpu::this_processor();
-  if (element_bytes(dtype) > 2)
-    return 0.005 * element_bytes(dtype) / (processor.has_avx512 ? 2 : 1);
-  return processor.has_slow_halves ? 0.12 : 0.020 / (processor.has_avx512 ? 32 : 4);
+  const bool has_avx512 = processor.widest == Kernel::kAvx512;
+  if (element_bytes(dtype) > 2) return 0.005 * element_bytes(dtype) / (has_avx512 ? 2 : 1);
+  return processor.has_slow_halves ? 0.12 : 0.020 / (has_avx512 ? 32 : 4);
 }
 
 }  // namespace
