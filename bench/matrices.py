@@ -1,5 +1,6 @@
 """Sparsity patterns for the benchmark, from files and from generators."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,6 +66,11 @@ def _from_sorted_keys(keys: Tensor, rows: int, columns: int) -> Pattern:
     return Pattern(torch.searchsorted(keys, starts), keys % columns, columns)
 
 
+def _relabelled(row: Tensor, col: Tensor, size: int, random: torch.Generator) -> Pattern:
+    labels = torch.randperm(size, generator=random, device=random.device)
+    return _from_sorted_keys((labels[row] * size + labels[col]).unique(), size, size)
+
+
 def uniform(size: int, per_row: int, as_drawn: bool, random: torch.Generator) -> Pattern:
     """Equal rows of uniformly random columns: distinct and sorted, or just as they were drawn."""
     device = random.device
@@ -84,8 +90,7 @@ def rmat(scale: int, random: torch.Generator) -> Pattern:
     for _ in range(scale):
         quadrant = torch.bucketize(torch.rand(16 * size, generator=random, device=device), bounds)
         row, col = 2 * row + quadrant // 2, 2 * col + quadrant % 2
-    labels = torch.randperm(size, generator=random, device=device)
-    return _from_sorted_keys((labels[row] * size + labels[col]).unique(), size, size)
+    return _relabelled(row, col, size, random)
 
 
 def stencil(side: int, device: torch.device) -> Pattern:
@@ -114,6 +119,46 @@ def diagonal(size: int, width: int, in_blocks: bool, device: torch.device) -> Pa
     return _from_sorted_keys((row * size + col)[(col >= 0) & (col < size)], size, size)
 
 
+def communities(size: int, per_row: int, members: int, random: torch.Generator) -> Pattern:
+    """A graph whose nodes draw 70% of their entries from a community of so many members.
+
+    A node's weight is u^-0.5, for a uniform u in (0.001, 1). It draws, and is drawn, in proportion
+    to that. Labels are shuffled and repeats merged.
+    """
+    device = random.device
+
+    def chance(count: int) -> Tensor:
+        return torch.rand(count, generator=random, device=device, dtype=torch.float64)
+
+    before = torch.nn.functional.pad((0.001 + 0.999 * chance(size)).rsqrt().cumsum(0), (1, 0))
+
+    def drawn(low: Tensor, high: Tensor) -> Tensor:
+        places = torch.lerp(low, high, chance(size * per_row))
+        return torch.searchsorted(before, places, right=True).sub_(1).clamp_(max=size - 1)
+
+    row = drawn(before[0], before[-1])
+    first, is_inside = row // members * members, chance(len(row)) < 0.7
+    ends = (first + members).clamp_(max=size)
+    col = drawn(before[first * is_inside], before[ends.where(is_inside, size)])
+    return _relabelled(row, col, size, random)
+
+
+def spatial(size: int, per_row: int, random: torch.Generator) -> Pattern:
+    """Points of a square grid, each joined to so many at random within a disc that holds twice as
+    many. Labels are shuffled.
+    """
+    side, device = math.isqrt(size - 1) + 1, random.device
+    axis = torch.arange(-per_row, per_row + 1, device=device)
+    steps = torch.cartesian_prod(axis, axis)
+    steps = steps[steps.square().sum(1).argsort(stable=True)[: 2 * per_row]]
+    taken = torch.rand(size, len(steps), generator=random, device=device).topk(per_row).indices
+    row = torch.arange(size, device=device)[:, None].expand_as(taken)
+    across = row % side + steps[taken, 0]
+    col = (row // side + steps[taken, 1]) * side + across
+    is_inside = (across >= 0) & (across < side) & (col >= 0) & (col < size)
+    return _relabelled(row[is_inside], col[is_inside], size, random)
+
+
 def permuted(pattern: Pattern, random: torch.Generator) -> Pattern:
     rows, columns = (
         torch.randperm(n, generator=random, device=random.device)
@@ -127,7 +172,8 @@ def get(source: str, device: str) -> Pattern:
     """A generated pattern by its name, or else the pattern of the file at that path.
 
     The names are like rmat20, stencil100, uniform4096x40, drawn4096x40, banded9000x7,
-    blocks9000x32 and scattered100x9000x50. "permuted:" before any of them shuffles both sides.
+    blocks9000x32, scattered100x9000x50, communities9000x40in500 and spatial9000x30. "permuted:"
+    before any of them shuffles both sides.
     """
     random = torch.Generator(device).manual_seed(0)
     if match := re.fullmatch(r"rmat(\d+)", source):
@@ -140,6 +186,10 @@ def get(source: str, device: str) -> Pattern:
         return diagonal(int(match[2]), int(match[3]), match[1] == "blocks", random.device)
     if match := re.fullmatch(r"scattered(\d+)x(\d+)x(\d+)", source):
         return scattered(int(match[1]), int(match[2]), int(match[3]), random)
+    if match := re.fullmatch(r"communities(\d+)x(\d+)in([1-9]\d*)", source):
+        return communities(int(match[1]), int(match[2]), int(match[3]), random)
+    if match := re.fullmatch(r"spatial([1-9]\d*)x(\d+)", source):
+        return spatial(int(match[1]), int(match[2]), random)
     if source.startswith("permuted:"):
         return permuted(get(source.removeprefix("permuted:"), device), random)
     return from_file(Path(source), device)

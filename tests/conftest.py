@@ -9,7 +9,7 @@ import torch
 import torch_spmm
 from bench.precision import PRECISIONS, precision_setting
 
-CUDA_KERNELS = ("thread", "vector", "block", "stream", "staged", "panel")
+CUDA_KERNELS = ("thread", "vector", "block", "scan", "stream", "staged", "panel")
 # Those that this processor has; the first is the automatic choice.
 _WIDEST = torch_spmm.explain(torch.eye(1).to_sparse_csr(), torch.ones(1)).kernel
 CPU_KERNELS = tuple(dropwhile(lambda name: name != _WIDEST, ("avx512", "avx2", "portable")))

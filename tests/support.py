@@ -115,3 +115,18 @@ def assert_product(result, a, b, reduce="sum", *, input=None, beta=1, alpha=1):
 def assert_equal(result, expected):
     expected = torch.as_tensor(expected).to(result)
     torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def captured(call):
+    """A function that replays the call as a CUDA graph, and gives its result. Capture fails on any
+    wait for the device.
+    """
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = call()
+
+    def replay():
+        graph.replay()
+        return result
+
+    return replay

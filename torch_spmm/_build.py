@@ -136,7 +136,7 @@ def extension(sources: Path) -> "Extension":
     nvcc += [] if os.environ.get("TORCH_CUDA_ARCH_LIST") else _DEFAULT_TARGETS
     return cpp_extension.CUDAExtension(
         sources=[*host_units(sources, with_cuda=True), *files(".cu")],
-        libraries=["cusparse"],
+        libraries=["cublas", "cusparse"],
         extra_compile_args={"cxx": [*shared, *cxx, "-DSPMM_WITH_CUDA"], "nvcc": nvcc},
         **common,
     )

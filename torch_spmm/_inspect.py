@@ -8,7 +8,7 @@ from torch import Tensor
 from ._card import card_of
 from ._csr_arrays import check_matrix, check_tensor, is_sparse, validate_indices
 from ._functional import Matrix, are_sparse, as_tensor, is_dense, sparse_first
-from ._prepared import PreparedMatrix
+from ._prepared import PreparedOperand
 from ._prepared.storage import Operands
 from ._sparse_product import row_sizes
 from .nn import GraphAggregate, SparseLinear, TileSparseLinear
@@ -65,6 +65,15 @@ def _explain_sparse(a: Tensor, b: Tensor) -> Explanation:
     return Explanation("spgemm", f"{work}; rows by method, if few products merge: {rows}")
 
 
+def _bsr_strip_rows(sparse: Tensor, is_on_right: bool, dense: Tensor) -> int:
+    """The rows that a thread block of the BSR kernel would take, or 0 if that would not run."""
+    if sparse.layout not in (torch.sparse_bsr, torch.sparse_bsc) or sparse.dim() > 2:
+        return 0
+    blocks = sparse.values().mT if is_on_right else sparse.values()
+    sizes = sparse.shape[int(is_on_right)], blocks.numel(), *blocks.shape[1:]
+    return int(torch.ops.spmm._bsr_strip_rows(*sizes, dense, card_of(dense).generation))
+
+
 def explain(a: Matrix | _Layer, b: Matrix) -> Explanation:
     """The kernel that ``mm(a, b)``, or the layer ``a`` on the input ``b``, would run, and why."""
     if isinstance(a, HasPaths):
@@ -77,16 +86,20 @@ def explain(a: Matrix | _Layer, b: Matrix) -> Explanation:
         return _explain_prepared(packed._storage.operands(), x, bias, "sum", True)
     reduce = a.reduce if isinstance(a, GraphAggregate) else "sum"
     a = a.matrix if isinstance(a, GraphAggregate) else a
-    if isinstance(a, PreparedMatrix) and is_dense(b):
+    if isinstance(a, PreparedOperand) and is_dense(b):
         return _explain_prepared(a._operands(), b, None, reduce, False)
+    if isinstance(b, PreparedOperand) and is_dense(a):
+        return _explain_prepared(b._operands(True), a, None, reduce, True)
     if are_sparse(a, b):
         return _explain_sparse(as_tensor(a), as_tensor(b))
-    product = sparse_first("torch_spmm.explain", as_tensor(a), as_tensor(b))
+    a, b = as_tensor(a), as_tensor(b)
+    product = sparse_first("torch_spmm.explain", a, b)
     if product is None:
         return Explanation("dense", "both operands are dense, so torch.matmul multiplies them")
-    gpu = card_of(product.dense).gpu
+    if rows := _bsr_strip_rows(a if is_sparse(a) else b, is_sparse(b), _cast(product.dense)):
+        return Explanation("bsr", f"the tensor cores take the stored blocks, {rows} rows at a time")
     arrays_and_b = map(_cast, (*product.arrays, product.dense))
-    return Explanation(*torch.ops.spmm._csr_explain(*arrays_and_b, gpu))
+    return Explanation(*torch.ops.spmm._csr_explain(*arrays_and_b, *card_of(product.dense)))
 
 
 def validate(a: Tensor) -> Tensor:

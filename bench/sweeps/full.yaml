@@ -11,6 +11,7 @@
 - {op: gemm, size: 4096, width: [1024, 4096]}
 - {op: [csr_mm, prepared], matrix: real, width: [32, 256]}
 - {op: csr_mm, matrix: [rmat20, stencil100], width: [1, 8, 32, 128]}
+- {op: prepared, matrix: [communities200000x250in2000, communities2000000x40in500, spatial1400000x30], width: 128, peers: cusparse}
 - {op: spgemm, matrix: [real, stencil64, rmat16]}
 - {op: lif, size: 4096, width: [1, 256]}
 - {op: recurrent_lif, size: 4096, width: [1, 32]}

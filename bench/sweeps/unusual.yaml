@@ -10,5 +10,5 @@
     - blocks200000x8
     - blocks32768x64
   width: [1, 7, 47, 100, 602]
-  kernels: &all [thread, vector, block, stream, staged, panel]
+  kernels: &all [thread, vector, block, scan, stream, staged, panel]
 - {op: csr_mm, matrix: "permuted:real", width: [1, 7, 47, 100, 602], kernels: *all}

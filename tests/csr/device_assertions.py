@@ -6,6 +6,7 @@ before CUDA starts. An access out of bounds would give another error.
 
 import multiprocessing
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +14,8 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
-import torch_spmm  # noqa: F401
+import torch_spmm
+from torch_spmm._prepared.layouts import row_plan
 
 ROWS, PER_ROW, COLUMNS, FAR = 600, 40, 20_000, 1 << 40
 
@@ -24,6 +26,14 @@ TRIES = [
     ("staged", "crow", ROWS, FAR, "the last row pointer"),
     ("stream", "col", 5000, -FAR, "a column index"),
     ("stream", "crow", 300, FAR, "row pointers decrease"),
+    ("scan", "col", 5000, COLUMNS, "a column index"),
+    ("scan", "crow", 300, FAR, "row pointers decrease"),
+    ("scan", "crow", 300, 0, "row pointers decrease"),
+    ("tensor", "col", 5000, FAR, "a column index"),
+    ("tensor", "crow", 300, -FAR, "row pointers decrease"),
+    ("expand", "col", 5000, -1, "a column index"),
+    ("planned", "col", 5000, COLUMNS, "a column index"),
+    ("planned", "crow", 300, -1, "row pointers decrease"),
     ("thread", "col", 5000, -1, "a column index"),
     ("vector", "crow", 300, FAR, "row pointers decrease"),
     ("block", "crow", 0, 1, "the first row pointer"),
@@ -31,10 +41,49 @@ TRIES = [
     ("panel", "crow", ROWS, ROWS * PER_ROW - 1, "the last row pointer"),
     ("spgemm_values", "col", 5000, FAR, "a column index"),
     ("spgemm_values", "crow", 300, -FAR, "row pointers decrease"),
+    ("coo", "col", 5000, FAR, "a row or column index"),
+    ("csc", "crow", 300, FAR, "row pointers decrease"),
+    ("bsr", "col", 5000, FAR, "a column index"),
+    ("transpose", "col", 5000, 1, "changed since it was transposed"),
 ]
 
 
+def multiply_in_layout(layout, crow, col, values, b):
+    """The arrays become those of another layout, with "bsr" on the tensor cores."""
+    if layout == "coo":
+        a = torch.sparse_coo_tensor(torch.stack([col, col]), values, (COLUMNS, COLUMNS))
+    elif layout == "csc":
+        a, b = torch.sparse_csc_tensor(crow, col, values, (COLUMNS, ROWS)), b[:ROWS]
+    elif layout == "bsr":
+        blocks, b = values.half().view(-1, 1, 1).repeat(1, 16, 16), b.half().repeat(16, 1)
+        a = torch.sparse_bsr_tensor(crow, col, blocks, (16 * ROWS, 16 * COLUMNS))
+    else:
+        sound = torch.arange(len(col), device="cuda") % COLUMNS
+        p = torch_spmm.prepare(torch.sparse_csr_tensor(crow, sound, values, (ROWS, COLUMNS)))
+        a, b = p.T, b[:ROWS]
+        torch_spmm.mm(a, b)
+        p.col.data.copy_(col)
+    return torch_spmm.mm(a, b)
+
+
+def multiply_with_plan(crow, col, values, b):
+    row_plan.LEAST_ENTRIES = 1
+    sound = torch.arange(ROWS + 1, device="cuda") * PER_ROW, torch.zeros_like(col)
+    p = torch_spmm.prepare(torch.sparse_csr_tensor(*sound, values, (ROWS, COLUMNS)))
+    p.crow.copy_(crow)
+    p.col.copy_(col)
+    return p._multiply(b, path="planned")
+
+
 def multiply(kernel, crow, col, values, b):
+    if kernel in ("coo", "csc", "bsr", "transpose"):
+        return multiply_in_layout(kernel, crow, col, values, b)
+    if kernel == "planned":
+        return multiply_with_plan(crow, col, values, b)
+    if kernel in ("tensor", "expand"):
+        generation = torch.ops.spmm._generation(b)
+        kernel = kernel if generation >= 90 else "expand" if generation >= 80 else "staged"
+        values, b = values.half(), b.half()
     if kernel != "spgemm_values":
         return torch.ops.spmm.csr_mm_arrays(crow, col, values, b, kernel=kernel)
     steps = torch.arange(COLUMNS + 1, device="cuda")
@@ -61,8 +110,8 @@ def attempt(kernel, array, place, value, cause):
             error = str(raised)
         printed.seek(0)
         text = printed.read()
-    # On a busy card, the launch of the next kernel may be the one to see it.
-    if ("device-side assert" in error or "launch failure" in error) and cause in text:
+    # On a busy card, the launch of the next kernel or cuBLAS may be the one to see it.
+    if re.search("device-side assert|launch failure|CUBLAS_STATUS", error) and cause in text:
         return None
     return f"{kernel}, {array}[{place}] = {value}: {error[:200]} / {text[:300]}"
 

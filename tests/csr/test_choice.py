@@ -17,7 +17,9 @@ def _explain(rows, inner, nnz, width, *, gpu=H100, dtype=torch.float32, column_m
         crow, col = torch.empty(rows + 1, dtype=torch.long), torch.empty(nnz, dtype=torch.long)
         b = torch.empty(width, inner).t() if column_major else torch.empty(inner, width)
         operands = crow, col, torch.empty(nnz, dtype=dtype), b.to(dtype)
-    return torch_spmm.Explanation(*torch.ops.spmm._csr_explain(*operands, gpu))
+    return torch_spmm.Explanation(
+        *torch.ops.spmm._csr_explain(*operands, gpu, 90 if gpu == H100 else 75)
+    )
 
 
 @pytest.mark.parametrize(
@@ -25,8 +27,13 @@ def _explain(rows, inner, nnz, width, *, gpu=H100, dtype=torch.float32, column_m
     [
         (3000, 3000, 5000, 4, "thread"),
         (1000, 1000, 12_000, 8, "vector"),
-        (3000, 3000, 900_000, 1, "vector"),
+        (1500, 1500, 15_000, 256, "thread"),
+        (3000, 3000, 1_900_000, 1, "vector"),
         (300, 3000, 200_000, 1, "block"),
+        (3000, 3000, 5000, 1, "scan"),
+        (4000, 500_000, 2_100_000, 1, "scan"),  # a few full rows could make up that mean
+        (4_000_000, 100_000, 1_000_000, 1, "scan"),
+        (3000, 3000, 3_000_000, 3000, "expand"),
         (2_000_000, 2_000_000, 30_000_000, 1, "stream"),
         (50_000, 50_000, 700_000, 64, "staged"),
         (5000, 3000, 300_000, 3000, "panel"),
@@ -38,6 +45,23 @@ def _explain(rows, inner, nnz, width, *, gpu=H100, dtype=torch.float32, column_m
 )
 def test_each_kernel_has_its_ground(rows, inner, nnz, width, kernel):
     assert _explain(rows, inner, nnz, width).kernel == kernel
+
+
+@pytest.mark.parametrize(
+    ("rows", "inner", "kept", "width", "gpu", "dtype", "kernel"),
+    [
+        (500, 4000, 0.2, 256, H100, torch.float16, "tensor"),
+        (30_000, 500, 0.08, 256, H100, torch.bfloat16, "tensor"),
+        (4000, 4000, 0.3, 4000, H100, torch.float16, "expand"),
+        (4000, 4000, 0.01, 4000, H100, torch.float16, "panel"),
+        (4000, 4000, 0.3, 8, H100, torch.float16, "staged"),
+        (4000, 4000, 0.3, 4000, H100, torch.float64, "panel"),
+        (4000, 4000, 0.3, 4000, T4, torch.float16, "panel"),
+    ],
+)
+def test_the_tensor_cores_take_what_is_nearly_dense(rows, inner, kept, width, gpu, dtype, kernel):
+    nnz = int(rows * inner * kept)
+    assert _explain(rows, inner, nnz, width, gpu=gpu, dtype=dtype).kernel == kernel
 
 
 def test_column_major_b_is_copied_only_where_that_pays():
@@ -53,7 +77,8 @@ def test_every_problem_gets_one_of_our_kernels(gpu, dtype):
     for rows, inner, nnz, width in itertools.product(
         sizes, sizes, [0, *sizes], [1, 7, 256, 1 << 20]
     ):
-        assert _explain(rows, inner, nnz, width, gpu=gpu, dtype=dtype).kernel in CUDA_KERNELS
+        kernel = _explain(rows, inner, nnz, width, gpu=gpu, dtype=dtype).kernel
+        assert kernel in (*CUDA_KERNELS, "tensor", "expand")
 
 
 def test_explain_names_the_kernel_that_runs(device):

@@ -79,6 +79,7 @@ SHAPES = [
     *(("staged", {"across": lanes, "chunk": 2048}) for lanes in (1, 2, 4, 8, 16)),
     ("staged", {"across": 32, "chunk": 1536}),
     *(("stream", {"chunk": chunk}) for chunk in (33, 256, 9000)),
+    ("scan", {"threads": 64, "chunk": 320}),
     ("staged", {"across": 8, "chunk": 768, "passes": 3}),
     ("staged", {"across": 32, "chunk": 256, "passes": 2, "repack": 0}),
     ("staged", {"across": 2, "chunk": 1024, "passes": 100, "repack": 1}),

@@ -97,20 +97,34 @@ def test_bad_indices_are_refused_before_conversion(device):
     pointers, indices, values = arrays(small_a(device))
     indices[3] = 9
     csc = torch.sparse_csc_tensor(pointers, indices, values, (4, 3), check_invariants=False)
-    with pytest.raises(RuntimeError, match=r"as its transpose.*row 2 has column 9"):
-        torch_spmm.mm(csc, torch.ones(3, device=device))
     coo = torch.sparse_coo_tensor(
         torch.stack([pointers, indices]), values, (5, 4), check_invariants=False
     )
-    with pytest.raises(RuntimeError, match="row 4, column 9"):
-        torch_spmm.mm(coo, small_x(device))
+    bsr = torch.sparse_bsr_tensor(
+        pointers, indices, values.view(-1, 1, 1), (3, 4), check_invariants=False
+    )
+    unsorted = torch.sparse_coo_tensor(
+        pointers.flip(0).expand(2, -1), values, (5, 5), is_coalesced=True, check_invariants=False
+    )
+    for a, message in (
+        (csc, r"as its transpose.*row 2 has column 9"),
+        (coo, "row 4, column 9"),
+        (bsr, "row 2 has column 9"),
+        (unsorted, "marked as coalesced, but got row 2 after row 4"),
+    ):
+        b = torch.ones(a.shape[1], device=device)
+        with (
+            torch.sparse.check_sparse_tensor_invariants(device == "cuda"),
+            pytest.raises(RuntimeError, match=message),
+        ):
+            torch_spmm.mm(a, b)
 
 
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
         (lambda a, x: torch_spmm.mm(a, a), RuntimeError, "matrices .M, K. and .K, N."),
-        (lambda a, x: torch_spmm.mm(x, a), RuntimeError, r"shapes \(4, 2\) and \(3, 4\)"),
+        (lambda a, x: torch_spmm.mm(x, a), RuntimeError, r"shapes \[4, 2\] and \[3, 4\]"),
         (lambda a, x: torch_spmm.mm(a, x.numpy()), TypeError, "b to be a tensor, but got ndarray"),
         (
             lambda a, x: torch_spmm.mm(a, x, layout=torch.sparse_coo),

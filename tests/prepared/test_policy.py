@@ -74,7 +74,7 @@ def test_each_layout_and_path_has_its_ground(pattern, dtype, card, batch, layout
     [
         (0.15, LAYER._replace(width=8), ("tiles",)),
         (0.15, LAYER._replace(width=128), ("dense",)),
-        (0.1, STRICT, ("csr",)),
+        (0.1, STRICT, ("csr", "row_plan")),
         ("blocks", STRICT, ("csr", "block_plan")),  # whole ones need no padding
     ],
 )

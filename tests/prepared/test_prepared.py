@@ -142,11 +142,12 @@ def test_blocks(precision, batch, shape, block, layouts):
 @pytest.mark.cuda
 def test_whole_blocks_need_no_promise_of_finite_input():
     bsr = _block_sparse((2048, 2048), 64, torch.float16)
-    p, b = torch_spmm.prepare(bsr), torch.ones(2048, 1024, device="cuda", dtype=bsr.dtype)
+    p = torch_spmm.prepare(bsr, allow_dense=False)
+    b = torch.ones(2048, 1024, device="cuda", dtype=bsr.dtype)
     assert torch_spmm.explain(p, b).kernel == "blocks"
     b[40] = torch.nan
     assert torch.equal((p @ b).isnan()[:, 0], bsr.to_dense()[:, 32:64].ne(0).any(1))
-    partial = torch_spmm.prepare(_block_sparse((2048, 2048), 32, torch.float16))
+    partial = torch_spmm.prepare(_block_sparse((2048, 2048), 32, torch.float16), allow_dense=False)
     assert torch_spmm.explain(partial, b).kernel != "blocks"
 
 

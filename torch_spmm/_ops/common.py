@@ -6,6 +6,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+# Kernels for vmap that call other operators, and so reach their rules.
+DECOMPOSITIONS = torch.library.Library("spmm", "IMPL", "FuncTorchBatched")
+
 
 class VmapInfo(Protocol):
     batch_size: int
@@ -17,6 +20,18 @@ def check_devices(op: str, *operands: Tensor | None) -> None:
     torch._check(
         len(devices) == 1, lambda: f"{op}: expected all operands on one device, but got {devices}"
     )
+
+
+def check_out(op: str, out: Tensor, result: Tensor) -> None:
+    def complaint() -> str:
+        wanted, found = (f"{x.dtype} {list(x.shape)} on {x.device}" for x in (result, out))
+        return f"{op}: expected out to be like the result, {wanted}, but got {found}"
+
+    torch._check(
+        (out.dtype, out.device, out.dim()) == (result.dtype, result.device, result.dim()), complaint
+    )
+    for own, wanted in zip(out.shape, result.shape, strict=True):
+        torch._check(own == wanted, complaint)
 
 
 def matrix_product(op: str, left: Tensor, right: Tensor, *others: Tensor | None) -> Tensor:

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .common import VmapInfo, check_devices
+from .._factors import scaled_sum
+from .common import DECOMPOSITIONS, VmapInfo, check_devices, check_out
 
 _Dims = Sequence[int | None]
 
 
-def _product(crow: Tensor, col: Tensor, values: Tensor, b: Tensor, *others: Tensor) -> Tensor:
+def product(crow: Tensor, col: Tensor, values: Tensor, b: Tensor, *others: Tensor) -> Tensor:
     check_devices("spmm::csr_mm", crow, col, values, b, *others)
     torch._check(
         min(crow.dim(), col.dim(), values.dim(), b.dim()) > 0,
@@ -27,13 +28,23 @@ def _product(crow: Tensor, col: Tensor, values: Tensor, b: Tensor, *others: Tens
 
 
 def _csr_mm(crow: Tensor, col: Tensor, values: Tensor, b: Tensor, *options: object) -> Tensor:
-    return _product(crow, col, values, b)
+    return product(crow, col, values, b)
 
 
 def _csr_addmm(
     input: Tensor, crow: Tensor, col: Tensor, values: Tensor, b: Tensor, **options: object
 ) -> Tensor:
-    return _product(crow, col, values, b, input)
+    return product(crow, col, values, b, input)
+
+
+def _csr_product_into(out: Tensor, *arguments: Any) -> None:  # noqa: ANN401
+    check_out("spmm::csr_mm", out, _csr_mm(*arguments))
+
+
+def _scaled_apart(*arguments: Any) -> Tensor:  # noqa: ANN401
+    *operands, input, beta, alpha, beta_tensor, alpha_tensor, reduce = arguments
+    result = torch.ops.spmm.csr_mm_arrays(*operands, reduce)
+    return scaled_sum("spmm::csr_addmm", result, input, (beta, alpha, beta_tensor, alpha_tensor))
 
 
 def _rank(tensor: Tensor, dim: int | None) -> int:
@@ -82,5 +93,8 @@ def _register_vmap(name: str, tensors: int) -> None:
 
 torch.library.register_fake("spmm::csr_mm_arrays", _csr_mm)
 torch.library.register_fake("spmm::csr_addmm_arrays", _csr_addmm)
+torch.library.register_fake("spmm::_csr_product", _csr_mm)
+torch.library.register_fake("spmm::_csr_product_into", _csr_product_into)
+DECOMPOSITIONS.impl("_csr_product", _scaled_apart)
 _register_vmap("csr_mm_arrays", tensors=4)
 _register_vmap("csr_addmm_arrays", tensors=5)

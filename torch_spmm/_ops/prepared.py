@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .common import VmapInfo, check_devices
+from .._factors import scaled_sum
+from .common import DECOMPOSITIONS, VmapInfo, check_devices, check_out
 
 _NAME = "torch_spmm.PreparedMatrix"
 
@@ -40,6 +41,22 @@ def _prepared_product(
     return b.new_empty(shape)
 
 
+def _prepared_general(*arguments: Any) -> Tensor:  # noqa: ANN401
+    *operands, _, _, reduce, linear = arguments
+    return _prepared_product(*operands, reduce, "none", linear, None)  # type: ignore[call-arg]
+
+
+def _prepared_general_into(out: Tensor, *arguments: Any) -> None:  # noqa: ANN401
+    check_out(_NAME, out, _prepared_general(*arguments))
+
+
+def _scaled_apart(*arguments: Any) -> Tensor:  # noqa: ANN401
+    *operands, input, beta, alpha, beta_tensor, alpha_tensor, reduce, linear = arguments
+    options = 1.0, 1.0, reduce, "none", linear, None
+    result = torch.ops.spmm._prepared_product(*operands, None, *options)
+    return scaled_sum(_NAME, result, input, (beta, alpha, beta_tensor, alpha_tensor))
+
+
 def _prepared_rows(
     tensors: Sequence[Tensor], plan: object, rows: int, columns: int, first: int, count: int
 ) -> Tensor:
@@ -60,4 +77,7 @@ def _mapped(info: VmapInfo, dims: Sequence[Any], *arguments: Any) -> tuple[Tenso
 
 torch.library.register_vmap("spmm::_prepared_product", _mapped)
 torch.library.register_fake("spmm::_prepared_product", _prepared_product)
+torch.library.register_fake("spmm::_prepared_general", _prepared_general)
+torch.library.register_fake("spmm::_prepared_general_into", _prepared_general_into)
+DECOMPOSITIONS.impl("_prepared_general", _scaled_apart)
 torch.library.register_fake("spmm::_prepared_rows", _prepared_rows)

@@ -11,12 +11,15 @@ from .._origin import Origin, origin_of, tied
 from .._stored import matrices, pickles
 from .._stored.state_dicts import Saved, State
 from .._tensors import describe, setting_up, sparing
+from .operand import PreparedOperand, TransposedMatrix
+from .plan import ADVICE, without_advice
 from .source import Options, Source
 from .storage import Operands, Storage, multiply
+from .transpose import STORAGES, transposed_operands
 
 
-class PreparedMatrix(Saved):
-    """What :func:`prepare` returns: ``p @ b`` multiplies.
+class PreparedMatrix(Saved, PreparedOperand):
+    """What :func:`prepare` returns: ``p @ b``, ``x @ p`` and ``p.T @ b`` multiply.
 
     It is a module of plain buffers, so it moves, saves, compiles and exports as one. Inside
     ``torch.compile(fullgraph=True)`` write ``p(b)``, as PyTorch cannot trace ``@`` on a module.
@@ -39,6 +42,8 @@ class PreparedMatrix(Saved):
         super().__init__()
         self.shape, self._storage = storage.form.shape, storage
         self._buffers = storage.tensors  # type: ignore[assignment]
+        self._non_persistent_buffers_set |= ADVICE
+        STORAGES[id(storage)] = storage
 
     @property
     def dtype(self) -> torch.dtype:
@@ -48,10 +53,12 @@ class PreparedMatrix(Saved):
     def device(self) -> torch.device:
         return self.values.device
 
-    def forward(self, b: Tensor) -> Tensor:
-        return multiply(self._operands(), b)
+    @property
+    def T(self) -> TransposedMatrix:
+        """A view. The first product that needs the transpose's indices makes them, and waits."""
+        return TransposedMatrix(self)
 
-    def __matmul__(self, b: Tensor) -> Tensor:
+    def forward(self, b: Tensor) -> Tensor:
         return multiply(self._operands(), b)
 
     def set_values(self, values: Tensor) -> None:
@@ -81,7 +88,9 @@ class PreparedMatrix(Saved):
     def _arrays(self) -> CsrArrays:
         return CsrArrays(self.crow, self.col, self.values)
 
-    def _operands(self) -> Operands:
+    def _operands(self, transposed: bool = False) -> Operands:
+        if transposed:
+            return transposed_operands(self._storage, self._buffers)  # type: ignore[arg-type]
         return self._storage.operands(self._buffers)
 
     def _multiply(self, b: Tensor, input: Tensor | None = None, **options: Any) -> Tensor:  # noqa: ANN401
@@ -100,7 +109,7 @@ class PreparedMatrix(Saved):
             missing += [prefix + key for key in matrices.HEADER]
             return state
         self._storage.load(matrices.checked(state, prefix, self.shape), assigns=assigns)
-        own = {prefix + part: each for part, each in self._storage.own().items()}
+        own = {prefix + part: each for part, each in without_advice(self._storage.own()).items()}
         return matrices.without_matrix(state, prefix) | own
 
     def __getstate__(self) -> dict[str, object]:
@@ -117,7 +126,7 @@ def prepare(
     """A snapshot of the matrix ``a``, in any layout, analysed on its device for repeated products.
 
     ``assume_finite`` promises that no ``b`` holds Inf or NaN, which allows paths that multiply
-    absent entries as zeros: padded blocks, and a dense product unless ``allow_dense`` is off.
+    absent entries as zeros and repair nothing. ``allow_dense=False`` forbids any dense product.
     ``n`` is the width that ``b`` will mostly have; every width still works.
     """
     caller = "torch_spmm.prepare"

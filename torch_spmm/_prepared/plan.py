@@ -13,7 +13,13 @@ from .source import Options, Source
 # For each layout, in the operator's order, the names of its tensors.
 PARTS: dict[str, list[str]] = dict(torch.ops.spmm._layout_parts())
 # A storage, alone or with a plan beside it. Of two that cost the same, the earlier is taken.
-HOLDINGS = [(name,) if "values" in parts else ("csr", name) for name, parts in PARTS.items()]
+HOLDINGS = [
+    (name,) if "values" in parts else ("csr", name)
+    for name, parts in PARTS.items()
+    if name != "row_plan"
+]
+# The plan of rows only advises the CSR kernels. A prepared matrix gets it if it has room.
+ADVICE, _MOST_WITH_ADVICE = frozenset(PARTS["row_plan"]), 1.45
 
 # Half the memory is worth 18% of the time; or 5%, where the batch is known.
 _MEMORY_POWER, _HINTED_MEMORY_POWER = 0.28, 0.07
@@ -38,10 +44,13 @@ def parts_of(layouts: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(part for name in layouts for part in PARTS[name])
 
 
-def form_of(shape: tuple[int, int], options: Options, nnz: int, numbers: Numbers) -> Form:
+def form_of(
+    shape: tuple[int, int], options: Options, nnz: int, numbers: Numbers, *, is_ordered: bool = True
+) -> Form:
     named = {f"{name}.{key}": n for name, own in numbers.items() for key, n in own.items()}
     may_expand, layouts = options.may_pad and options.allow_dense, tuple(numbers)
-    plan = torch.ops.spmm._prepared_plan(may_expand, nnz, layouts, named)
+    may_repair = options.allow_dense and not options.is_weight and is_ordered
+    plan = torch.ops.spmm._prepared_plan(may_expand, may_repair, nnz, layouts, named)
     return Form(shape, options, layouts, parts_of(layouts), nnz, tuple(plan))
 
 
@@ -93,7 +102,24 @@ def choose(source: Source) -> tuple[str, ...]:
         for name, (time, size) in costs.items()
         if size <= most
     }
-    return min(scores, key=scores.__getitem__)
+    best = min(scores, key=scores.__getitem__)
+    if best != ("csr",) or source.options.is_weight or (advice := surveys["row_plan"]) is None:
+        return best
+    size = costs[best][1]
+    return (
+        (*best, "row_plan") if size + 4 * sum(advice.values()) <= _MOST_WITH_ADVICE * size else best
+    )
+
+
+def without_advice(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {part: each for part, each in tensors.items() if part not in ADVICE}
+
+
+def _is_ordered(crow: Tensor, col: Tensor) -> bool:
+    """Whether the columns of every row rise."""
+    falls = torch.nn.functional.pad(col.diff() <= 0, (1, 1))
+    falls[crow] = False
+    return not falls.any()
 
 
 def describe(
@@ -103,7 +129,12 @@ def describe(
     options: Options,
     nnz: int,
 ) -> Form:
-    return form_of(shape, options, nnz, {name: LAYOUTS[name].numbers(tensors) for name in layouts})
+    numbers = {name: LAYOUTS[name].numbers(tensors) for name in layouts}
+    # The CSR kernels expand nothing under a hundredth full, and repair rows that are out of order.
+    may_matter = options.allow_dense and not options.is_weight and 100 * nnz >= math.prod(shape) > 0
+    is_known = may_matter and not tensors["values"].is_meta
+    is_ordered = is_known and _is_ordered(tensors["crow"], tensors["col"])
+    return form_of(shape, options, nnz, numbers, is_ordered=is_ordered)
 
 
 def pack(source: Source, layouts: tuple[str, ...] | None = None) -> tuple[Form, dict[str, Tensor]]:

@@ -1,7 +1,7 @@
 """The one copy of a matrix's values, and every way in which it changes."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,12 +13,34 @@ from . import plan
 from .plan import Form
 from .source import Options, Source, row_ranges
 
+if TYPE_CHECKING:
+    from .transpose import Transpose
+
 Operands = tuple[list[Tensor], tuple[int, ...], int, int]
 _PRODUCT = torch.ops.spmm._prepared_product.default._op
 
 
-def _describe(tensors: Iterable[Tensor]) -> list[object]:
-    return [(each.shape, each.dtype, each.device) for each in tensors]
+def are_alike(first: Iterable[Tensor], second: Iterable[Tensor]) -> bool:
+    """Whether they have the same shapes, dtypes and devices."""
+    described = [[(x.shape, x.dtype, x.device) for x in each] for each in (first, second)]
+    return described[0] == described[1]
+
+
+def written_over(old: Mapping[str, Tensor], new: Mapping[str, Tensor]) -> dict[str, Tensor] | None:
+    """The tensors of `new`, in the memory of `old` so that captured graphs follow; if they fit.
+
+    Other advice is not written over the old. A graph holds numbers that go with that, and is right
+    with it still.
+    """
+    own, fresh = plan.without_advice(old), plan.without_advice(new)
+    if list(own) != list(fresh) or not are_alike(own.values(), fresh.values()):
+        return None
+    with setting_up():
+        for part, tensor in own.items():
+            tensor.copy_(fresh[part])
+    advice = new.keys() - own.keys()
+    is_same = old.keys() == new.keys() and all(old[part].equal(new[part]) for part in advice)
+    return dict(old) if is_same else {**new, **own}
 
 
 def multiply(
@@ -46,8 +68,7 @@ class Handover(NamedTuple):
     captured: list[Tensor]
 
     def to(self, storage: "Storage") -> "Storage":
-        own = {id(each) for each in storage.own().values()}
-        storage.keep(each for each in self.captured if id(each) not in own)
+        storage.keep(self.captured)
         return storage
 
 
@@ -61,6 +82,7 @@ class Storage:
         self.tensors = tensors  # a prepared matrix's buffers, so it may hold others too
         self.origin: Origin | None = None
         self.weight: Callable[[], Any] = lambda: None  # a weak link from a prepared matrix
+        self.transpose: Transpose | None = None  # of a prepared matrix, once it is used
         self._retired: dict[int, Tensor] = {}
 
     @classmethod
@@ -112,37 +134,38 @@ class Storage:
         """Changes nothing unless all of the packing succeeds. Where the new tensors have the old
         sizes they go into the old memory, so that captured graphs follow.
         """
-        new, old = Storage.of(source), self.own()
-        fits = in_place and new.form.parts == self.form.parts
-        if fits and _describe(new.own().values()) == _describe(old.values()):
-            with setting_up():
-                for part, tensor in old.items():
-                    tensor.copy_(new.tensors[part])
-            self.form = new.form
-            return
-        self.keep(self.captured())
-        self._replace(new)
+        new, captured, transpose = Storage.of(source), self.captured(), self.transpose
+        written = written_over(self.own(), new.own()) if in_place else None
+        self._replace(Storage(new.form, written) if written else new)
+        if written and transpose is not None:
+            self.transpose = transpose.following(self, self.tensors)
+        self.keep(captured)
+
+    def _held(self) -> list[Tensor]:
+        return [*self.own().values(), *(self.transpose.tensors() if self.transpose else [])]
 
     def captured(self) -> list[Tensor]:
         """What CUDA graphs may read of it. That must stay alive when something replaces it."""
-        own = (each for each in self.own().values() if each.is_cuda)
+        own = (each for each in self._held() if each.is_cuda)
         return [*self._retired.values(), *filter(torch.ops.spmm._was_captured, own)]
 
     def handover(self) -> Handover:
         return Handover(self.form.options._replace(may_pad=True, is_weight=True), self.captured())
 
     def keep(self, tensors: Iterable[Tensor]) -> None:
-        self._retired |= {id(each): each for each in tensors}
+        """Keeps those alive that it no longer holds."""
+        held = {id(each) for each in self._held()}
+        self._retired |= {id(each): each for each in tensors if id(each) not in held}
 
     def _replace(self, new: "Storage") -> None:
         for part in self.form.parts:
             del self.tensors[part]
         self.tensors.update(new.own())
-        self.form = new.form
+        self.form, self.transpose = new.form, None
 
     def load(self, stored: "Storage", *, assigns: bool) -> None:
         """From a checked matrix of the same shape."""
-        own, new = self.own(), stored.own()
+        own, new = plan.without_advice(self.own()), stored.own()
         is_alike = own.keys() == new.keys() and own["values"].shape == new["values"].shape
         indices = own.keys() - {"values"}
         may_copy = is_alike and not assigns and indices and not self.values.is_meta

@@ -20,14 +20,14 @@ from .._tensors import DTYPES, describe, setting_up
 from .state_dicts import FORMAT, State, fetch, numbers, require, require_format
 
 HEADER = ("format", "shape")
-_PARTS = {part for parts in plan.PARTS.values() for part in parts}
+_PARTS = {part for parts in plan.PARTS.values() for part in parts} - plan.ADVICE
 KEYS = (*HEADER, *sorted(_PARTS))  # all that a matrix may have
 
 
 def stored(storage: Storage) -> dict[str, Tensor]:
     """The storage's own tensors, so that a write into them is seen."""
     header = numbers(FORMAT, storage.values), numbers(storage.form.shape, storage.values)
-    return dict(zip(HEADER, header, strict=True)) | storage.own()
+    return dict(zip(HEADER, header, strict=True)) | plan.without_advice(storage.own())
 
 
 def is_stored(state: Mapping[str, object], prefix: str) -> bool:
@@ -115,10 +115,12 @@ def adopted(matrix: Storage, options: Options) -> Storage:
     if matrix.values.is_inference():
         return Storage.of(source)
     with setting_up():
-        if (layouts := plan.choose(source)) != matrix.form.layouts:
+        layouts, tensors = plan.choose(source), matrix.tensors
+        if layouts == (*matrix.form.layouts, "row_plan"):
+            tensors = tensors | LAYOUTS["row_plan"].pack(source)
+        elif layouts != matrix.form.layouts:
             return Storage(*plan.pack(source, layouts))
-    form = plan.describe(layouts, matrix.tensors, source.shape, options, source.nnz)
-    return Storage(form, matrix.tensors)
+    return Storage(plan.describe(layouts, tensors, source.shape, options, source.nnz), tensors)
 
 
 # Pickles name these two.

@@ -1,7 +1,8 @@
 """The private operators that exported programs hold calls of.
 
-`_prepared_product`, `_tile_linear`, `_spike_product`, `_lif` and `_gemm_into` are current, and may
-only gain arguments with defaults. This defines those that earlier releases exported.
+`_prepared_product`, `_prepared_general`, `_prepared_general_into`, `_transposed_values`,
+`_tile_linear`, `_spike_product`, `_lif` and `_gemm_into` are current, and may only gain arguments
+with defaults. This defines those that earlier releases exported.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ def _prepared_mm(
     """Format 1 passed ten slots of packed layouts beside the arrays, which alone are used here."""
     _, columns, _, longest_row, *_ = plan
     present = torch.ops.spmm._prepared_plan(
-        False, len(col), ["csr"], {"csr.longest_row": longest_row}
+        False, False, len(col), ["csr"], {"csr.longest_row": longest_row}
     )
     matrix = [crow, col, values], present, len(crow) - 1, columns
     result: Tensor = torch.ops.spmm._prepared_product.default(*matrix, *rest)

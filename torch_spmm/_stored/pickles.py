@@ -10,6 +10,7 @@ from typing import Any
 from torch.nn import Module, Parameter
 
 from .._csr_arrays import canonical
+from .._prepared.plan import ADVICE
 from .._prepared.storage import Storage
 from .._prepared.weight import PackedWeight
 from . import matrices, state_dicts, user_attributes
@@ -30,7 +31,9 @@ def finish(layer: Module, state: Mapping[str, Any]) -> None:
 
 
 def of_matrix(matrix: Module, storage: Storage) -> dict[str, object]:
-    return _common(matrix, ["shape", "_storage", *storage.form.parts]) | {"storage": storage}
+    return _common(matrix, ["shape", "_storage", *storage.form.parts, *ADVICE]) | {
+        "storage": storage
+    }
 
 
 def read_matrix(state: Mapping[str, Any]) -> Storage:

@@ -102,7 +102,7 @@ class GraphAggregate(Saved):
             values = _scaled_by_degree(row, col, wide, rows).to(values.dtype)
         order = col.argsort(stable=True)
         arrays = compress(row[order], col[order], values[order], rows)
-        options = Options(may_pad=False, allow_dense=False)
+        options = Options(may_pad=False, allow_dense=True)
         super().__init__()
         self.matrix = PreparedMatrix(arrays, columns, options, origin_of(adjacency))
         self.reduce, self.activation = reduce, checked_activation("GraphAggregate", activation)

@@ -16,7 +16,7 @@ from ._dense_state import DenseStateLayer
 
 _OPTIONS = ("alpha", "offset", "v_reset", "reset", "timing", "inclusive", "counts")
 _DEFAULTS = {each.name: each.default_value for each in torch.ops.spmm.lif.default._schema.arguments}
-_EVENTS = Options(False, False, width=1)  # the kernel needs no plan
+_EVENTS = Options(False, False, width=1)  # the kernel needs no tasks or blocks
 
 
 def _check_values(caller: str, name: str, tensor: Tensor) -> None:

@@ -27,6 +27,16 @@ __device__ inline void copy_vector_async(uint32_t target, const void* global, bo
 #endif
 }
 
+// Copies one word, through L1.
+__device__ inline void copy_word_async(uint32_t* shared, const uint32_t* global) {
+#if __CUDA_ARCH__ >= 800
+  const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(target), "l"(global) : "memory");
+#else
+  *shared = *global;
+#endif
+}
+
 // Waits for this thread's copies. Other threads see them after a barrier.
 __device__ inline void await_copies() {
 #if __CUDA_ARCH__ >= 800

@@ -73,6 +73,24 @@ __device__ inline void sparse_wgmma(float (&sums)[kSums], uint4 a, uint32_t plac
   }
 }
 
+#define SPMM_SHARED(kind)                                                               \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." kind "." kind " {" SPMM_32 \
+               "}, %32, %33, 1, 1, 1, 0, 1;"                                            \
+               : SPMM_SIXTEEN(0), SPMM_SIXTEEN(16)                                      \
+               : "l"(a), "l"(b))
+
+// One product sums over 16 halves, with `a` in shared memory too. Its lines run along k, and those
+// of `b` do not.
+template <typename T>
+__device__ inline void shared_wgmma(float (&sums)[32], uint64_t a, uint64_t b) {
+  if constexpr (std::is_same_v<T, __half>) {
+    SPMM_SHARED("f16");
+  } else {
+    SPMM_SHARED("bf16");
+  }
+}
+
+#undef SPMM_SHARED
 #undef SPMM_SPARSE
 #undef SPMM_FLOATS
 #undef SPMM_HALVES

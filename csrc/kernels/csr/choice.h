@@ -10,10 +10,23 @@
 
 namespace spmm::csr {
 
-enum class Kernel : uint8_t { kThread, kVector, kBlock, kStream, kStaged, kPanel, kCusparse };
+enum class Kernel : uint8_t {
+  kThread,
+  kVector,
+  kBlock,
+  kScan,
+  kStream,
+  kStaged,
+  kPlanned,
+  kPanel,
+  kTensor,
+  kExpand,
+  kCusparse
+};
 
-constexpr std::array<std::string_view, 7> kKernelNames{"thread", "vector", "block",   "stream",
-                                                       "staged", "panel",  "cusparse"};
+constexpr std::array<std::string_view, 11> kKernelNames{"thread", "vector", "block",   "scan",
+                                                        "stream", "staged", "planned", "panel",
+                                                        "tensor", "expand", "cusparse"};
 
 // Threads per block of the row, staged and join kernels. An estimate.
 constexpr int kThreads = 256;
@@ -22,6 +35,26 @@ constexpr int kThreads = 256;
 // The kernels' launch bounds leave registers for these counts, which are estimates.
 constexpr int kStagedBlocks = 4;
 constexpr int kStreamWarps = 24;
+
+// The adjacent entries that a lane of the scan and stream kernels takes at a time. An estimate.
+constexpr int kPerLane = 8;
+
+// The columns that a block expands from the CSR arrays, and the most that a grid of them covers.
+constexpr int kExpandedColumns = 4096;
+constexpr int64_t kMostExpandedColumns = int64_t{65'535} * kExpandedColumns;
+
+// The lanes of the planned kernel that lie across a panel, which is one, two or four cache lines.
+constexpr int kPlannedGroup = 8;
+constexpr int kMostPlannedLines = 4;
+constexpr int kMostPlannedBatch = 8;
+
+// With four lines, a lane has twice the loads in flight.
+SPMM_HOST_DEVICE constexpr int planned_registers(int lines) { return lines == 4 ? 128 : 72; }
+
+// A region of the tensor kernel, and the most windows that its shared memory has room for.
+constexpr int kTensorRows = 64;
+constexpr int kTensorColumns = 128;
+constexpr int kMostTensorWindows = 9;
 
 // The panel kernel keeps 128 bytes of each row of b on chip; panel_layout.cuh has the terms.
 constexpr int kPanelBytes = 128;
@@ -65,6 +98,22 @@ struct PanelShape {
   SPMM_HOST_DEVICE int64_t stored_steps() const { return capacity + 1; }
 };
 
+struct PlannedShape {
+  int64_t runs = 0;      // of tasks, each for one block in each panel
+  int batch = 0;         // tasks that a warp looks up at a time
+  bool streams = false;  // the panels of a run are taken together, and not one after the other
+};
+
+// How the tensor and expand kernels go through `a`.
+struct DenseShape {
+  int64_t slab_rows = 0;   // that they take at a time
+  bool is_direct = false;  // their product goes straight into the result, and not into sums
+  int slices = 1;          // of the sum, each with a place of its own in the sums
+  int windows = 0;         // tensor: of a slice
+  int row_blocks = 0;      // tensor: blocks that share the rows, for each slice and panel
+  double time = 0;         // expected, in microseconds
+};
+
 struct Choice {
   Kernel kernel = Kernel::kStaged;
   const char* reason = "";
@@ -77,12 +126,22 @@ struct Choice {
   int64_t chunk = 0;         // entries per block where blocks share rows, else 0
   int64_t overlap = 0;       // staged: entries that a chunk shares with the next, to need no join
   int passes = 1;            // staged: column panels that a block takes in turn
+  int threads = 0;           // scan and planned: of a block
+  int generation = 0;        // of the loaded code; see tile/choice.h
 
   PanelShape panel;  // with kPanel, the fields above describe its fallback, the staged kernel
+  PlannedShape planned;
+  DenseShape dense;
 
+  bool expands() const { return kernel == Kernel::kTensor || kernel == Kernel::kExpand; }
   std::string_view name() const { return kKernelNames.at(static_cast<size_t>(kernel)); }
   std::string describe(const Problem& problem) const;
 };
+
+// The blocks of the planned kernel that a multiprocessor holds.
+inline int planned_blocks(const Choice& choice) {
+  return 65'536 / planned_registers(choice.across / kPlannedGroup) / choice.threads;
+}
 
 enum class Setting : uint8_t {
   kRepack,
@@ -93,11 +152,14 @@ enum class Setting : uint8_t {
   kThreads,
   kCapacity,
   kLockstep,
-  kRun
+  kRun,
+  kWindows,
+  kSlab
 };
 
-constexpr std::array<std::string_view, 9> kSettingNames{
-    "repack", "across", "along", "chunk", "passes", "threads", "capacity", "lockstep", "run"};
+constexpr std::array<std::string_view, 11> kSettingNames{
+    "repack",   "across",   "along", "chunk",   "passes", "threads",
+    "capacity", "lockstep", "run",   "windows", "slab"};
 
 // What to use instead of the rule's own choice: `kernel=`, and settings for tests and tuning.
 struct Overrides {
@@ -112,6 +174,10 @@ struct Overrides {
 };
 
 // Throws std::invalid_argument where the overrides ask for what no kernel can do.
-Choice choose(const Problem& problem, const Gpu& gpu, const Overrides& overrides = {});
+Choice choose(const Problem& problem, const Gpu& gpu, int generation,
+              const Overrides& overrides = {});
+
+// The microseconds that the rule's own choice is expected to take, without any copy of b.
+double expected_time(const Problem& problem, const Gpu& gpu, int generation);
 
 }  // namespace spmm::csr

@@ -70,8 +70,12 @@ class Epilogue {
     }
   }
 
+  __device__ static Scalar factor(double number, const void* on_device) {
+    return on_device == nullptr ? static_cast<Scalar>(number) : load_global<Scalar>(on_device);
+  }
+
   __device__ void finish(int64_t row, int known_length, Pack<Scalar, N>& values) const {
-    Scalar scale = static_cast<Scalar>(p_.alpha);
+    Scalar scale = factor(p_.alpha, p_.device_alpha);
     if (p_.reduce == Reduce::kMin) scale = -scale;
     if (p_.reduce == Reduce::kMean) {
       const auto length = known_length >= 0
@@ -84,12 +88,14 @@ class Epilogue {
     for (int i = 0; i < N; ++i) values.at[i] = fma(scale, values.at[i], Scalar{0});
 
     if (p_.input.data == nullptr) return;
+    const Scalar beta = factor(p_.beta, p_.device_beta);
+    if (beta == 0) return;
     const T* input = static_cast<const T*>(p_.input.data) + item_ * p_.input.batch_stride +
                      row * p_.input.row_stride + column_ * p_.input.col_stride;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       if (column_ + i * step_ >= p_.width) break;
-      values.at[i] = fma(static_cast<Scalar>(p_.beta), widen(load_global<T>(input)), values.at[i]);
+      values.at[i] = fma(beta, widen(load_global<T>(input)), values.at[i]);
       input = pinned(input + step_ * p_.input.col_stride);
     }
   }

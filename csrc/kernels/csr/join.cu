@@ -62,14 +62,19 @@ __global__ void __launch_bounds__(kThreads, 4)
   const int vector = (blockIdx.y << log_across) + (lane & (across - 1));
   const int64_t first_chunk = int64_t{blockIdx.x} * kWarps;
   const int64_t chunk = first_chunk + warp;
+  if (chunk > 0 && chunk < partials.chunks && vector < partials.vectors) {
+    // The parts of the usual case then arrive together with the split.
+    prefetch_near(partials.tail<Sums>(blockIdx.z, chunk - 1) + vector);
+    prefetch_near(partials.head<Sums>(blockIdx.z, chunk) + vector);
+  }
   const SplitRow split = chunk < partials.chunks
                              ? partials.split_rows[blockIdx.z * partials.chunks + chunk]
                              : SplitRow{-1, 0};
   const Epilogue<T, N, false, true> out(p, blockIdx.z, int64_t{vector} * N);
 
   Parts left{-1, 0};
-  if (split.row < 0 || chunk == 0) {
-    // No row ends here that began earlier.
+  if (split.row < 0 || split.row >= p.rows || split.start < 0 || chunk == 0) {
+    // No row ends here that began earlier; or a damaged plan left the list unwritten.
   } else if (split.start >= (chunk - 1) * chunk_length) {
     // The usual case: a short row that crosses one boundary.
     if (lane < across && vector < partials.vectors) {

@@ -19,6 +19,10 @@ struct Span {
   __device__ int64_t length() const { return end - begin; }
 };
 
+__device__ inline void report_faults(int faults) {
+  fail_on_indices(faults, "torch_spmm.validate(a) names the row", "spmm::csr_mm");
+}
+
 template <typename T>
 class Matrix {
  public:
@@ -51,6 +55,13 @@ class Matrix {
   }
 
   __device__ Span span(int64_t row) { return span(row, fetch_span(row)); }
+
+  // At the first entry. `Index` must be the type of the column indices.
+  template <typename Index>
+  __device__ Cursor<T, Index> cursor() const {
+    return {static_cast<const Index*>(p_.col.data) + item_ * p_.col.batch_stride,
+            static_cast<const Word<sizeof(T)>*>(p_.values.data) + item_ * p_.values.batch_stride};
+  }
 
   // Calls `body` with a Cursor at `position`, for the type of the column indices. The branch is
   // uniform, and cheaper than building every kernel twice.
@@ -85,6 +96,23 @@ class Matrix {
     return found;
   }
 
+  // Calls `body(entry, is_present)` for the entries at begin + i * step, and a few past the end.
+  template <int kInFlight = 4, typename Body>
+  __device__ void for_entries(int64_t begin, int64_t end, int step, Body&& body) {
+    with_cursor(begin, [&]<typename Index>(Cursor<T, Index> cursor) {
+#pragma unroll 1
+      for (int64_t all_left = end - begin; all_left > 0; all_left -= step * kInFlight) {
+        const int left = static_cast<int>(min(all_left, int64_t{step} * kInFlight));
+        Fetched<T, Index> fetched[kInFlight];
+        cursor.fetch(fetched, step, left);
+        cursor = cursor + step * kInFlight;
+        if (all_left > 2 * step * kInFlight) (cursor + kInFlight * step).prefetch();
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) body(entry<Sum>(fetched[i]), i * step < left);
+      }
+    });
+  }
+
   // Finds a range of at most `slack` rows, among them the one that holds the entry at `position`. A
   // whole warp calls this together, and narrows the range 32-fold with each round of loads.
   __device__ Span rows_around(int64_t position, int slack) const {
@@ -100,7 +128,7 @@ class Matrix {
   }
 
   // Finds the rows of two places at once, searching as rows_around does. The places lie on the line
-  // of work, on which row r starts at crow[r] + r. The line's end gives M. For any row pointers, a
+  // of work (plan.h), whose end gives M. For any row pointers, a
   // place always gives the same row.
   __device__ void rows_on_work_line(const int64_t (&places)[2], int (&rows)[2]) const {
     rows[0] = rows[1] = 0;
@@ -129,19 +157,14 @@ class Matrix {
 
   __device__ bool has_fault() const { return stray_column_ || faults_ != 0; }
 
+  // A set of IndexFault.
+  __device__ int faults() const { return faults_ | (stray_column_ ? kStrayColumn : 0); }
+
   __device__ void report() const {
-    if (!has_fault()) return;
-    fail_on_indices(faults_ | (stray_column_ ? kStrayColumn : 0),
-                    "torch_spmm.validate(a) names the row", "spmm::csr_mm");
+    if (has_fault()) report_faults(faults());
   }
 
  private:
-  template <typename Index>
-  __device__ Cursor<T, Index> cursor() const {
-    return {static_cast<const Index*>(p_.col.data) + item_ * p_.col.batch_stride,
-            static_cast<const Word<sizeof(T)>*>(p_.values.data) + item_ * p_.values.batch_stride};
-  }
-
   const Problem& p_;
   int64_t item_;
   int faults_ = 0;

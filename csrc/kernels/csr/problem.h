@@ -1,7 +1,7 @@
 // A product of a CSR matrix and a dense one, as the CPU and CUDA kernels take it.
 #pragma once
 
-#include "kernels/common/types.h"
+#include "kernels/csr/plan.h"
 
 namespace spmm::csr {
 
@@ -23,12 +23,18 @@ struct Problem {
   Dense input;   // rows x width; no data where beta is 0
   double alpha = 1;
   double beta = 0;
+  // CUDA only: where a factor lies on the device, as one accumulator. Its number above is then NaN,
+  // so that no test for a special value holds. If that beta is 0, `input` is not read.
+  const void* device_alpha = nullptr;
+  const void* device_beta = nullptr;
 
   Activation activation = Activation::kNone;  // applied last; CUDA only
 
   // The entries of the longest row, where `a` was prepared, and else -1. If untrue it costs only
   // time.
   int64_t longest_row = -1;
+  Plan plan;
+  bool may_expand = true;  // whether the rule may choose a kernel that multiplies absent entries
 
   void* out = nullptr;  // rows x width
   int64_t out_batch_stride = 0;
@@ -53,6 +59,8 @@ struct Problem {
            ((width | out_row_stride | out_batch_stride) & (vector - 1)) == 0 &&
            (reinterpret_cast<uintptr_t>(out) & (vector * element_bytes - 1)) == 0;
   }
+
+  bool has_device_factors() const { return device_alpha != nullptr || device_beta != nullptr; }
 
   bool is_plain_sum() const {
     return reduce == Reduce::kSum && alpha == 1 && input.data == nullptr &&

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/common/repacked.h"
+#include "kernels/csr/dense_shapes.h"
 #include "kernels/csr/partials.h"
 
 namespace spmm::csr {
@@ -11,14 +12,13 @@ namespace {
 constexpr int64_t kAlignment = 256;
 constexpr int64_t kMaxGrid = 65535;  // items, and panels of columns, in one launch
 
-// The bytes of scratch that a call may take. The manual promises at most the output's size, plus
-// a's, plus 32 MiB, of which 4 MiB are kept back here for rounding.
+}  // namespace
+
+// 4 MiB are kept back for rounding.
 int64_t budget(const Problem& p) {
   const int64_t bytes = element_bytes(p.dtype);
   return p.batch * p.rows * p.width * bytes + p.nnz * (bytes + 4) + (int64_t{28} << 20);
 }
-
-}  // namespace
 
 int64_t affordable_panel_capacity(const Problem& p, const PanelShape& shape) {
   const int64_t per_slice =
@@ -38,8 +38,8 @@ Scratch plan_scratch(const Problem& p, const Choice& choice) {
 
   if (choice.repack) {
     const int64_t items = p.b.batch_stride == 0 ? 1 : p.batch;
-    scratch.repacked_b =
-        take(items * p.inner * repacked_pitch(p.width, p.dtype) * element_bytes(p.dtype));
+    scratch.repacked_b = take(items * (choice.expands() ? blas_inner(p) : p.inner) *
+                              repacked_pitch(p.width, p.dtype) * element_bytes(p.dtype));
   }
 
   scratch.slab_items = std::min(p.batch, kMaxGrid);
@@ -54,11 +54,15 @@ Scratch plan_scratch(const Problem& p, const Choice& choice) {
     end = scratch.panel_table;
   }
 
-  const int64_t work = choice.kernel == Kernel::kStream ? p.nnz + p.rows : p.nnz;
+  const bool is_scan = choice.kernel == Kernel::kScan;
+  const int64_t work = choice.kernel == Kernel::kPlanned             ? p.plan.pieces
+                       : is_scan || choice.kernel == Kernel::kStream ? p.nnz + p.rows
+                                                                     : p.nnz;
   if (choice.chunk == 0 || work == 0) return scratch;
   scratch.chunks = ceil_div(work, choice.chunk - choice.overlap);
-  const int64_t column_bytes = scratch.chunks * 2 * accumulator_bytes(p.dtype);
-  const int64_t list_bytes = scratch.chunks * int64_t{sizeof(SplitRow)};
+  const int64_t column_bytes =
+      scratch.chunks * (is_scan ? kVectorBytes : 2 * accumulator_bytes(p.dtype));
+  const int64_t list_bytes = is_scan ? 0 : scratch.chunks * int64_t{sizeof(SplitRow)};
   const int64_t affordable = (budget(p) - list_bytes) / column_bytes / panel * panel;
   scratch.slab_columns = std::min(scratch.slab_columns, std::max(affordable, panel));
   const int64_t item_bytes = list_bytes + scratch.slab_columns * column_bytes;

@@ -13,7 +13,7 @@ struct Scratch {
   int64_t panel_table = 0;
   int64_t panel_steps = 0;
   int64_t split_rows = 0;
-  int64_t totals = 0;
+  int64_t totals = 0;  // or the letters of the scan kernel
   int64_t bytes = 0;
 
   // The number of chunks where blocks or warps share rows, and else 0. Where their partial totals
@@ -23,6 +23,9 @@ struct Scratch {
   int64_t slab_items = 0;
   int64_t slab_columns = 0;
 };
+
+// The bytes that a call may take: the manual promises the output's size, plus a's, plus 32 MiB.
+int64_t budget(const Problem& problem);
 
 Scratch plan_scratch(const Problem& problem, const Choice& choice);
 

@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "kernels/common/repacked.h"
+#include "kernels/csr/dense_shapes.h"
 #include "kernels/csr/scratch.h"
 
 namespace spmm::csr {
@@ -144,6 +145,70 @@ void shape_stream(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
   choice.chunk = setting(overrides, Setting::kChunk, std::max<int64_t>(chunk, 192), 1, 1 << 20);
 }
 
+// A block's threads hold its chunk, the slack, and up to a thread's entries before those, as they
+// start on a vector. On the real suite, blocks of 128 or 512 threads take 5% longer.
+void shape_scan(const Problem& p, const Overrides& overrides, Choice& choice) {
+  require(suits_scan(p), "it needs under 2^31 entries plus rows, and rows of b under 2 GiB apart");
+  choice.threads = power_of_two(overrides, Setting::kThreads, kThreads, 2 * kWarp, kThreads);
+  const int64_t room = int64_t{choice.threads - 1} * kPerLane;
+  // A slack that holds the longest row spares the blocks their letters; else it holds a usual one.
+  const int64_t usual = std::clamp<int64_t>(std::llround(p.mean_row()), room / 16, room / 8);
+  const int64_t slack = p.longest_row >= 0 && p.longest_row <= room / 8 ? p.longest_row : usual;
+  choice.chunk = setting(overrides, Setting::kChunk, room - slack, room / 2 + kWorkStep, room) /
+                 kWorkStep * kWorkStep;
+}
+
+// Where b stays in L2, if only a panel at a time, a block fills a multiprocessor and keeps its L1
+// to itself. Otherwise small blocks go through the tasks in order, on whole rows of b as device
+// memory likes them: that takes 6.0 ms on communities2000000x40in500 in place of 7.3.
+void shape_planned(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
+  require(suits_planned(p), "it needs a prepared matrix with a plan of rows");
+  choice.repack = !has_vector_rows(p.b, p.width, p.dtype) || !has_32_bit_row_stride(p);
+  choice.vector = vector_elements(p.dtype);
+  choice.chunk = 1;  // each piece has a partial total
+  PlannedShape& shape = choice.planned;
+  shape.streams = planned_streams(p);
+
+  const int64_t vectors = ceil_div(p.width, choice.vector);
+  const bool is_sum = p.reduce == Reduce::kSum || p.reduce == Reduce::kMean;
+  // Two lines halve the work on each entry, but also the rows of b that L1 holds. Where long rows
+  // or a new order make for reuse, one line is up to 20% faster.
+  const bool relies_on_l1 = p.plan.pieces > 0 || p.plan.is_reordered || p.inner > 65'536;
+  const int wanted = shape.streams ? kMostPlannedLines : relies_on_l1 ? 1 : 2;
+  choice.across = power_of_two(overrides, Setting::kAcross, wanted * kPlannedGroup, kPlannedGroup,
+                               kMostPlannedLines * kPlannedGroup);
+  // A row of b must hold a whole number of wider panels.
+  while (choice.across > kPlannedGroup && (!is_sum || vectors % choice.across != 0))
+    choice.across /= 2;
+
+  const int64_t panels = ceil_div(vectors, choice.across) * p.batch;
+  const int most = 65'536 / planned_registers(choice.across / kPlannedGroup) / kWarp * kWarp;
+  const int64_t work = (p.nnz + 4 * p.rows) * panels;
+  // With little work, halves of such a block leave a multiprocessor less idle at their ends.
+  const bool is_brief = work < int64_t{16'384} * gpu.multiprocessors;
+  const int threads = shape.streams ? 4 * kWarp : is_brief ? most / 2 : most;
+  choice.threads =
+      static_cast<int>(setting(overrides, Setting::kThreads, threads, kWarp, most) / kWarp * kWarp);
+
+  // Whole waves of blocks, in which a warp gets up to so much work.
+  const int64_t each = shape.streams ? 256 : 16'384;
+  const int64_t wave = int64_t{gpu.multiprocessors} * planned_blocks(choice);
+  const int64_t blocks = round_up(ceil_div(work, each * (choice.threads / kWarp)), wave);
+  shape.runs = std::clamp<int64_t>(blocks / panels, 1, p.plan.share_count);
+  require(shape.runs * panels < kInt32Limit, "the result is too large for it");
+  // Looking up a batch waits for three loads in turn, which about 16 rounds make up for.
+  const int64_t rounds = std::max<int64_t>(p.nnz / kWarp / p.plan.task_count, 1);
+  shape.batch = static_cast<int>(std::clamp<int64_t>(16 / rounds, 1, kMostPlannedBatch));
+}
+
+void shape_dense(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
+  const char* obstacle = dense_obstacle(p, choice.kernel, choice.generation);
+  require(obstacle == nullptr, obstacle);
+  choice.repack = dense_repacks(p, choice.kernel);
+  choice.vector = vector_elements(p.dtype);
+  choice.dense = dense_shape(p, choice.kernel, gpu, choice.generation, overrides);
+}
+
 void shape_rows(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
   const bool is_small = p.nnz <= kSmallEntries;
   const int most = choice.kernel == Kernel::kVector ? kWarp / 2 : kWarp;
@@ -262,6 +327,21 @@ bool has_32_bit_row_stride(const Problem& p) {
   return p.b.row_stride * element_bytes(p.dtype) < kInt32Limit;
 }
 
+bool suits_scan(const Problem& p) {
+  return fits_32_bits(p) && has_32_bit_row_stride(p) && p.nnz + p.rows < kInt32Limit - 4096;
+}
+
+bool suits_planned(const Problem& p) {
+  return p.plan.tasks != nullptr && fits_32_bits(p) && !p.col.is_int64 && p.nnz > 0 &&
+         p.nnz < kInt32Limit;
+}
+
+// Short rows do not use a panel of b often enough to pay for reading it in single lines.
+bool planned_streams(const Problem& p) {
+  const bool fits = real(p.inner) * real(p.width * element_bytes(p.dtype)) < 45e6;
+  return !fits && (p.mean_row() < 64 || p.inner > 250'000);
+}
+
 bool takes_panel(const Problem& p, const Gpu& gpu) {
   if (real(p.longest_row) > 2 * p.mean_row() + 32) return false;  // it would give way to `staged`
   if (p.width * element_bytes(p.dtype) < kPanelBytes) return false;
@@ -303,6 +383,18 @@ double panel_clocks(const Problem& p, const Gpu& gpu) {
   return packing + panel_cost(p, gpu, best_panel_threads(p, gpu));
 }
 
+// The factors are estimates, in clocks for each entry or output.
+double gathering_time(const Problem& p, const Gpu& gpu) {
+  if (takes_panel(p, gpu)) {
+    const double share = element_bytes(p.dtype) == 2 ? 0.95 : 0.85;
+    return 8 + share * panel_clocks(p, gpu) / kClocksPerMicrosecond;
+  }
+  const double reading = real(p.nnz) * (4 + element_bytes(p.dtype)) / kBytesPerMicrosecond;
+  const double staging = real(p.nnz) * (p.width == 1 ? 0.55 : 1.2) / gpu.multiprocessors;
+  const double clocks = 1.15 * staged_clocks(p, gpu) + staging + scattering_clocks(p, gpu);
+  return 3 + std::max(reading, clocks * real(p.batch) / kClocksPerMicrosecond);
+}
+
 void shape_launch(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {
   const Kernel kernel = choice.kernel;
   if (kernel == Kernel::kThread || kernel == Kernel::kVector || kernel == Kernel::kBlock) {
@@ -310,6 +402,9 @@ void shape_launch(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
     return shape_rows(p, gpu, overrides, choice);
   }
   require(fits_32_bits(p), "it needs fewer than 2^31 rows in a and b, and rows of b under 2 GiB");
+  if (choice.expands()) return shape_dense(p, gpu, overrides, choice);
+  if (kernel == Kernel::kPlanned) return shape_planned(p, gpu, overrides, choice);
+  if (kernel == Kernel::kScan) return shape_scan(p, overrides, choice);
   if (kernel == Kernel::kStream) return shape_stream(p, gpu, overrides, choice);
   choose_access(p, overrides, choice);
   if (kernel == Kernel::kPanel) shape_panel(p, gpu, overrides, choice);

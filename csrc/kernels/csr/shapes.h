@@ -7,7 +7,10 @@
 
 namespace spmm::csr {
 
-// Up to this many entries, a product with a vector takes hardly longer than a launch. An estimate.
+constexpr double kClocksPerMicrosecond = 1900;  // an estimate: an H100 runs at up to 1980 MHz
+constexpr double kBytesPerMicrosecond = 2.7e6;  // an estimate: a large copy moves 3.0e6 on an H100
+
+// Up to this many entries, a narrow product takes hardly longer than a launch. An estimate.
 constexpr int64_t kSmallEntries = 300'000;
 
 // Whether M, K and the bytes of a row of the result are below 2^31, as every kernel but the row
@@ -15,6 +18,13 @@ constexpr int64_t kSmallEntries = 300'000;
 bool fits_32_bits(const Problem& problem);
 
 bool has_32_bit_row_stride(const Problem& problem);
+
+// Whether those kernels can run the problem.
+bool suits_scan(const Problem& problem);
+bool suits_planned(const Problem& problem);
+
+// Whether the planned kernel would read b from device memory, rather than keep it in L2.
+bool planned_streams(const Problem& problem);
 
 // Whether the panel kernel is expected to beat the staged one.
 bool takes_panel(const Problem& problem, const Gpu& gpu);
@@ -25,6 +35,9 @@ double panel_clocks(const Problem& problem, const Gpu& gpu);
 
 // What the staged kernel takes more to store a transposed result, an element at a time.
 double scattering_clocks(const Problem& problem, const Gpu& gpu);
+
+// The microseconds of the panel or the staged kernel, without any copy of b.
+double gathering_time(const Problem& problem, const Gpu& gpu);
 
 // Fills in all of `choice` but its kernel and reason.
 void shape_launch(const Problem& problem, const Gpu& gpu, const Overrides& overrides,

@@ -20,6 +20,7 @@
 #include "kernels/csr/epilogue.cuh"
 #include "kernels/csr/kernels.h"
 #include "kernels/csr/stage.cuh"
+#include "kernels/csr/warm.cuh"
 
 namespace spmm::csr {
 namespace {
@@ -389,9 +390,11 @@ struct Block {
 template <typename Work, typename T>
 __global__ void __launch_bounds__(kThreads, kStagedBlocks)
     staged_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape,
-                  const __grid_constant__ Partials partials, Fallback fallback) {
+                  const __grid_constant__ Partials partials, Fallback fallback,
+                  const __grid_constant__ Warming warming) {
   extern __shared__ __align__(16) char lines[];
   __shared__ typename Work::Shared shared;
+  if (threadIdx.x == kThreads - 1 && blockIdx.y == 0) warming.start(blockIdx.x);
   await_previous_kernel();
   admit_next_kernel();
   if (fallback != nullptr && *fallback == 0) return;
@@ -416,28 +419,29 @@ void launch_staged(const Problem& p, const Choice& choice, const Gpu& gpu, const
   shape.aligned = p.has_aligned_entries();
   const dim3 grid(blocks, ceil_div(shape.panels, choice.passes), p.batch);
 
-  dispatch_total(p.dtype, choice.vector, p.reduce,
-                 [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
-                   const auto start = [&]<typename Work>(Type<Work>) {
-                     const int bytes = Work::dynamic_bytes(shape);
-                     prefer_l1<staged_kernel<Work, T>>(kStagedBlocks,
-                                                       bytes + sizeof(typename Work::Shared), gpu);
-                     launch("the staged kernel", staged_kernel<Work, T>, {grid, kThreads, bytes},
-                            stream, p, shape, partials, fallback);
-                   };
-                   if constexpr (std::is_same_v<Op, Sum>) {
-                     if (p.stores_plainly) return start(Type<Block<T, N, Op, Stores::kPlain>>{});
-                   }
-                   if constexpr (std::is_same_v<Op, Sum> && N > 1) {
-                     if (p.is_plain_sum() && p.out_col_stride == 1)
-                       return start(Type<Block<T, N, Op, Stores::kRagged>>{});
-                   }
-                   if constexpr (N > 1) {
-                     if (has_light_epilogue(p, N))
-                       return start(Type<Block<T, N, Op, Stores::kLight>>{});
-                   }
-                   start(Type<Block<T, N, Op, Stores::kGeneral>>{});
-                 });
+  dispatch_total(
+      p.dtype, choice.vector, p.reduce, [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
+        const auto start = [&]<typename Work>(Type<Work>) {
+          const int bytes = Work::dynamic_bytes(shape);
+          prefer_l1<staged_kernel<Work, T>>(kStagedBlocks, bytes + sizeof(typename Work::Shared),
+                                            gpu);
+          launch("the staged kernel", staged_kernel<Work, T>, {grid, kThreads, bytes}, stream, p,
+                 shape, partials, fallback,
+                 warming_of(p, std::min<int64_t>(blocks, gpu.multiprocessors * kStagedBlocks),
+                            kMostWarmedInPassing));
+        };
+        if constexpr (std::is_same_v<Op, Sum>) {
+          if (p.stores_plainly) return start(Type<Block<T, N, Op, Stores::kPlain>>{});
+        }
+        if constexpr (std::is_same_v<Op, Sum> && N > 1) {
+          if (p.is_plain_sum() && p.out_col_stride == 1)
+            return start(Type<Block<T, N, Op, Stores::kRagged>>{});
+        }
+        if constexpr (N > 1) {
+          if (has_light_epilogue(p, N)) return start(Type<Block<T, N, Op, Stores::kLight>>{});
+        }
+        start(Type<Block<T, N, Op, Stores::kGeneral>>{});
+      });
 }
 
 }  // namespace spmm::csr

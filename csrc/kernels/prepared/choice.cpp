@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/csr/choice.h"
 #include "kernels/prepared/costs.h"
 #include "kernels/prepared/cpu_costs.h"
 
@@ -25,7 +26,8 @@ alignas(kVectorBytes) constexpr char kAnyData[1] = {};
 // arrays again, mostly from L2.
 double expanding_time(const csr::Problem& p, const Held& storage, const Device& device) {
   if (!device.gpu) return expanding_time_on_cpu(p, device);
-  const double turns = storage.layout == &kCsr ? std::sqrt(ceil_div(p.inner, kExpandedColumns)) : 1;
+  const double turns =
+      storage.layout == &kCsr ? std::sqrt(ceil_div(p.inner, csr::kExpandedColumns)) : 1;
   const double reading = turns * real(storage.layout->bytes(p, storage.packed.numbers));
   return 3 + (reading + dense_elements(p) * element_bytes(p.dtype)) / kBytesPerMicrosecond;
 }
@@ -44,7 +46,7 @@ void for_choices(const csr::Problem& p, const Holding& holding, const Device& de
   }
   const Held& storage = holding.held.front();
   if (storage.layout == &kDense || (has_path && !holding.may_expand)) return;
-  if (p.inner == 0 || p.inner > kMostExpandedColumns) return;
+  if (p.inner == 0 || p.inner > csr::kMostExpandedColumns) return;
   const Packed slab{.parts = {kAnyData}};
   const Product dense{p, slab, device};
   for (const Path& path : kDense.paths) {
@@ -81,7 +83,10 @@ int64_t slab_rows(const csr::Problem& p) {
 
 double typical_time(csr::Problem p, std::vector<Held> held, bool may_expand, const Device& device,
                     bool linear, std::optional<int64_t> width) {
-  for (Held& each : held) each.packed.parts.fill(kAnyData);
+  for (auto& [layout, packed] : held) {
+    packed.parts.fill(kAnyData);
+    if (layout->inform != nullptr) layout->inform(p, packed);
+  }
   const Width given[] = {{width.value_or(0), 1}};
   double logarithms = 0;
   double weights = 0;

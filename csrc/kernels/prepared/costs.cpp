@@ -75,7 +75,8 @@ double band_time(const Product& product, double clocks_per_tile, int64_t bytes) 
 }
 
 bool suits_tile_kernels(const Product& product) {
-  return is_one_sum_from_ampere(product) && product.problem.dtype != DType::kFloat64;
+  return is_one_sum_from_ampere(product) && product.problem.dtype != DType::kFloat64 &&
+         !product.problem.has_device_factors();
 }
 
 tile::Problem transposed(const Product& product) {

@@ -2,13 +2,14 @@
 // number of multiprocessors.
 #pragma once
 
+#include "kernels/csr/shapes.h"
 #include "kernels/prepared/layout.h"
 #include "kernels/tile/choice.h"
 
 namespace spmm::prepared {
 
-constexpr double kClocksPerMicrosecond = 1900;  // an estimate: an H100 runs at up to 1980 MHz
-constexpr double kBytesPerMicrosecond = 2.7e6;  // an estimate: a large copy moves 3.0e6 on an H100
+using csr::kBytesPerMicrosecond;
+using csr::kClocksPerMicrosecond;
 
 // The unit of the kernels for a few rows of x; see band.cuh.
 constexpr int kTileRows = 32;
@@ -16,10 +17,6 @@ constexpr int kTileColumns = 64;
 
 // The most columns of b on the path "few".
 constexpr int kFewColumns = 4;
-
-// The columns that a block expands from the CSR arrays, and the most that a grid of them covers.
-constexpr int kExpandedColumns = 4096;
-constexpr int64_t kMostExpandedColumns = int64_t{65'535} * kExpandedColumns;
 
 inline double real(int64_t count) { return static_cast<double>(count); }
 

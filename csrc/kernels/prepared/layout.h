@@ -32,7 +32,7 @@ struct Device {
 };
 
 constexpr size_t kMostParts = 4;
-constexpr size_t kMostNumbers = 4;
+constexpr size_t kMostNumbers = 6;
 
 using Numbers = std::array<int64_t, kMostNumbers>;
 using Sizes = std::array<int64_t, kMostParts>;
@@ -87,7 +87,9 @@ struct Layout {
   std::span<const std::string_view> numbers{};
   // The elements of each part; or nothing if the numbers are invalid.
   std::optional<Sizes> (*sizes)(const csr::Problem&, const Numbers&);
-  std::span<const Path> paths;
+  std::span<const Path> paths{};
+  // Tells the CSR kernels what the layout knows of the matrix.
+  void (*inform)(csr::Problem&, const Packed&) = nullptr;
   // These write a slab, in any dtype and on any card. Null where PyTorch does it.
   void (*expand)(const Product&, const Slab&, const Launch&) = nullptr;
   void (*expand_on_cpu)(const Product&, const Slab&) = nullptr;

@@ -3,7 +3,7 @@
 
 namespace spmm::prepared {
 
-extern const Layout kTiles, kTwoOfFour, kBlocks, kBlockPlan;
+extern const Layout kTiles, kTwoOfFour, kBlocks, kBlockPlan, kRowPlan;
 
 int64_t Layout::bytes(const csr::Problem& problem, const Numbers& own) const {
   const Sizes counts = sizes(problem, own).value_or(Sizes{});
@@ -16,7 +16,8 @@ int64_t Layout::bytes(const csr::Problem& problem, const Numbers& own) const {
 }
 
 std::span<const Layout* const> layouts() {
-  static constexpr std::array kAll{&kCsr, &kTiles, &kTwoOfFour, &kBlocks, &kBlockPlan, &kDense};
+  static constexpr std::array kAll{&kCsr,       &kTiles,   &kTwoOfFour, &kBlocks,
+                                   &kBlockPlan, &kRowPlan, &kDense};
   return kAll;
 }
 

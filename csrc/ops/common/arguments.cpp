@@ -77,6 +77,16 @@ int checked_size(const char* op, int64_t size) {
   return static_cast<int>(size);
 }
 
+bool may_overlap(const Tensor& x, const Tensor& y) {
+  const auto begin = [](const Tensor& t) { return static_cast<const char*>(t.const_data_ptr()); };
+  const auto end = [&](const Tensor& t) {
+    int64_t last = 0;
+    for (int64_t dim = 0; dim < t.dim(); ++dim) last += (t.size(dim) - 1) * t.stride(dim);
+    return begin(t) + (last + 1) * t.element_size();
+  };
+  return x.numel() > 0 && y.numel() > 0 && begin(x) < end(y) && begin(y) < end(x);
+}
+
 Tensor leading_as_rows(const Tensor& x) {
   if (x.dim() == 2) return x;
   return x.reshape({c10::multiply_integers(x.sizes().slice(0, x.dim() - 1)), x.size(-1)});

@@ -44,6 +44,15 @@ inline int64_t stride_of(const Tensor& tensor, int64_t dim, int64_t otherwise) {
   return tensor.size(dim) > 1 ? tensor.stride(dim) : otherwise;
 }
 
+// Whether the spans of memory from their first to their last elements meet.
+bool may_overlap(const Tensor& x, const Tensor& y);
+
+// Whether it is contiguous, and starts on a whole vector.
+inline bool is_aligned(const Tensor& tensor) {
+  return tensor.is_contiguous() &&
+         reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kVectorBytes == 0;
+}
+
 // [..., n] as a matrix; a view where the strides allow.
 Tensor leading_as_rows(const Tensor& x);
 

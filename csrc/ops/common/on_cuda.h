@@ -9,7 +9,7 @@
 
 #include "kernels/csr/run.h"
 #include "kernels/tile/run.h"
-#include "ops/common/arguments.h"
+#include "ops/common/into.h"
 
 namespace spmm::ops {
 
@@ -23,6 +23,11 @@ inline at::Tensor empty_like_on_cuda(at::IntArrayRef shape, const at::Tensor& li
   return at::detail::empty_cuda(shape, like.scalar_type(), like.device(), std::nullopt);
 }
 
+inline at::Tensor output_on_cuda(const Extras& extras, at::IntArrayRef shape,
+                                 const at::Tensor& like) {
+  return extras.has_out(shape) ? extras.out : empty_like_on_cuda(shape, like);
+}
+
 inline at::DataPtr allocate_on_cuda(int64_t bytes) {
   return at::cuda::getCUDADeviceAllocator()->allocate(bytes);
 }
@@ -33,14 +38,35 @@ inline bool is_capturing() {
   return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
 }
 
-inline void run_with_scratch(const csr::Problem& problem, const csr::Choice& choice,
-                             const Gpu& gpu) {
-  const csr::Scratch scratch = csr::plan_scratch(problem, choice);
-  const at::DataPtr memory = allocate_on_cuda(scratch.bytes);
-  csr::run(problem, choice, gpu, scratch, memory.get(), current_stream());
+// PyTorch's handle. Making it allocates, which a capture allows only in its relaxed mode.
+inline cublasContext* current_blas() {
+  const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+  return at::cuda::getCurrentCUDABlasHandle();
 }
 
+// The current stream, and scratch memory that lasts as long as this does.
+class ScratchContext : public Context {
+ public:
+  ScratchContext()
+      : Context{current_stream(),
+                [this](int64_t bytes) { return held_.emplace_back(allocate_on_cuda(bytes)).get(); },
+                current_blas} {}
+  ScratchContext(const ScratchContext&) = delete;
+  ScratchContext& operator=(const ScratchContext&) = delete;
+
+ private:
+  c10::SmallVector<at::DataPtr, 4> held_;
+};
+
 // `op` and `asked` go into any refusal.
+inline void run_csr_kernel(const char* op, KernelName asked, const csr::Problem& problem,
+                           const csr::Overrides& overrides) {
+  const Gpu gpu = current_gpu();
+  const csr::Choice choice = choose_or_raise(
+      op, asked, [&] { return csr::choose(problem, gpu, tile::loaded_generation(), overrides); });
+  csr::run(problem, choice, gpu, ScratchContext());
+}
+
 inline void run_tile_kernel(const char* op, KernelName asked, const tile::Problem& problem,
                             const Gpu& gpu, const tile::Overrides& overrides = {}) {
   const tile::Choice choice = choose_or_raise(

@@ -112,6 +112,8 @@ CsrCall::CsrCall(const CsrArguments& args) {
               args.input->sizes());
   p.alpha = parse_real(op, "alpha", args.alpha);
   p.beta = parse_real(op, "beta", args.beta);
+  if (args.extras.alpha.defined()) p.device_alpha = args.extras.alpha.const_data_ptr();
+  if (args.extras.beta.defined()) p.device_beta = args.extras.beta.const_data_ptr();
   if (p.beta != 0) p.input = describe(args.input->expand(out_shape_), is_vector ? 1 : 2);
 }
 

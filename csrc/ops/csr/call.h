@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/csr/problem.h"
-#include "ops/common/arguments.h"
+#include "ops/common/into.h"
 #include "ops/csr/ops.h"
 
 namespace spmm::ops {
@@ -24,6 +24,7 @@ struct CsrArguments {
   at::Scalar alpha = 1;
   // Given where the matrix is held in another form. The three arrays are then not looked at.
   std::optional<MatrixSizes> without_arrays = std::nullopt;
+  Extras extras = {};
 };
 
 class CsrCall {
@@ -36,7 +37,7 @@ class CsrCall {
 
   at::IntArrayRef output_shape() const { return out_shape_; }
 
-  // Points the problem at a new, contiguous tensor of that shape, and returns the tensor.
+  // Points the problem at a contiguous tensor of that shape, and returns the tensor.
   Tensor write_to(Tensor out) {
     problem_.out = out.mutable_data_ptr();
     return out;

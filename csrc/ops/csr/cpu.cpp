@@ -2,7 +2,7 @@
 #include <torch/library.h>
 
 #include "kernels/cpu/csr.h"
-#include "ops/csr/call.h"
+#include "ops/csr/general.h"
 
 namespace spmm::ops {
 
@@ -20,7 +20,7 @@ Tensor multiply_on_cpu(const CsrArguments& given, KernelName name) {
   const bool adjacent = b.dim() == 0 || stride_of(b, along, 1) == 1;
   CsrCall call({given.op, given.crow, given.col, given.values, adjacent ? b : b.contiguous(),
                 given.reduce, given.input, given.beta, given.alpha});
-  Tensor out = call.write_to(b.new_empty(call.output_shape()));
+  Tensor out = call.write_to(given.extras.output(call.output_shape(), b));
   run_on_cpu(given.op, call.problem(), name);
   return out;
 }
@@ -38,11 +38,16 @@ Tensor addmm(const Tensor& input, const Tensor& crow, const Tensor& col, const T
   return multiply_on_cpu({kAddmm, crow, col, values, b, "sum", &input, beta, alpha}, std::nullopt);
 }
 
+Tensor general(const CsrArguments& arguments) { return multiply_on_cpu(arguments, std::nullopt); }
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(spmm, CPU, m) {
   m.impl("csr_mm_arrays", TORCH_FN(mm));
   m.impl("csr_addmm_arrays", TORCH_FN(addmm));
+  using General = BothForms<run_general<general>>;
+  m.impl("_csr_product", TORCH_FN(General::plain));
+  m.impl("_csr_product_into", TORCH_FN(General::into));
 }
 
 }  // namespace on_cpu

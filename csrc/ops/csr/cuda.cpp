@@ -6,7 +6,7 @@
 
 #include "kernels/csr/cusparse.h"
 #include "ops/common/on_cuda.h"
-#include "ops/csr/call.h"
+#include "ops/csr/general.h"
 
 namespace spmm::ops::on_cuda {
 namespace {
@@ -54,12 +54,9 @@ Tensor multiply(const CsrArguments& arguments, KernelName name, csr::Overrides o
     return multiply_with_cusparse(arguments);
   }
 
-  Tensor out = call.write_to(empty_like_on_cuda(call.output_shape(), arguments.b));
+  Tensor out = call.write_to(output_on_cuda(arguments.extras, call.output_shape(), arguments.b));
   if (call.output_is_empty()) return out;
-  const Gpu gpu = current_gpu();
-  const csr::Choice choice = choose_or_raise(
-      arguments.op, name, [&] { return csr::choose(call.problem(), gpu, overrides); });
-  run_with_scratch(call.problem(), choice, gpu);
+  run_csr_kernel(arguments.op, name, call.problem(), overrides);
   return out;
 }
 
@@ -72,6 +69,8 @@ Tensor addmm(const Tensor& input, const Tensor& crow, const Tensor& col, const T
              const Tensor& b, const at::Scalar& beta, const at::Scalar& alpha) {
   return multiply({kAddmm, crow, col, values, b, "sum", &input, beta, alpha}, std::nullopt);
 }
+
+Tensor general(const CsrArguments& arguments) { return multiply(arguments, std::nullopt); }
 
 Tensor tuned(const Tensor& crow, const Tensor& col, const Tensor& values, const Tensor& b,
              std::string_view kernel, const c10::Dict<std::string, int64_t>& settings,
@@ -91,6 +90,9 @@ Tensor tuned(const Tensor& crow, const Tensor& col, const Tensor& values, const 
 TORCH_LIBRARY_IMPL(spmm, CUDA, m) {
   m.impl("csr_mm_arrays", TORCH_FN(mm));
   m.impl("csr_addmm_arrays", TORCH_FN(addmm));
+  using General = BothForms<run_general<general>>;
+  m.impl("_csr_product", TORCH_FN(General::plain));
+  m.impl("_csr_product_into", TORCH_FN(General::into));
   m.impl("_csr_tuned", TORCH_FN(tuned));
 }
 

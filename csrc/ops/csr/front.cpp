@@ -3,29 +3,32 @@
 #include <ATen/SparseCsrTensorUtils.h>
 #include <torch/library.h>
 
-#include "ops/common/arguments.h"
-#include "ops/csr/ops.h"
+#include "ops/csr/general.h"
 
 namespace spmm::ops {
+
+CsrArrays compressed_arrays(const Tensor& a) {
+  // The accessors make three views through the dispatcher, a fifth of a small call's time. Only
+  // autograd and tensor subclasses need that.
+  const bool plain = !a.key_set().has(c10::DispatchKey::Python) &&
+                     !(a.requires_grad() && at::GradMode::is_enabled()) &&
+                     !c10::impl::dispatch_mode_enabled();
+  if (plain) {
+    const auto* impl = at::sparse_csr::get_sparse_csr_impl(a);
+    return {impl->compressed_indices(), impl->plain_indices(), impl->values()};
+  }
+  if (a.layout() == at::kSparseCsr || a.layout() == at::kSparseBsr) {
+    return {a.crow_indices(), a.col_indices(), a.values()};
+  }
+  return {a.ccol_indices(), a.row_indices(), a.values()};
+}
 
 CsrArrays unpack_csr(const char* op, const char* name, const Tensor& a) {
   TORCH_CHECK(a.layout() == at::kSparseCsr, op, ": expected ", name,
               " to have layout torch.sparse_csr, but got ", a.layout(),
               "; torch_spmm.mm takes the other layouts");
 
-  // The accessors make three views through the dispatcher, a fifth of a small call's time. Only
-  // autograd and tensor subclasses need that.
-  const bool plain = !a.key_set().has(c10::DispatchKey::Python) &&
-                     !(a.requires_grad() && at::GradMode::is_enabled()) &&
-                     !c10::impl::dispatch_mode_enabled();
-  CsrArrays arrays;
-  if (plain) {
-    const auto* impl = at::sparse_csr::get_sparse_csr_impl(a);
-    arrays = {impl->compressed_indices(), impl->plain_indices(), impl->values()};
-  } else {
-    arrays = {a.crow_indices(), a.col_indices(), a.values()};
-  }
-
+  CsrArrays arrays = compressed_arrays(a);
   TORCH_CHECK(arrays.values.dim() == arrays.col.dim(), op, ": expected ", name,
               " to hold scalars, but got a hybrid tensor of shape ", a.sym_sizes());
   TORCH_CHECK(arrays.crow.dim() == a.dim() - 1 && arrays.crow.sym_size(-1) == a.sym_size(-2) + 1,
@@ -72,6 +75,14 @@ void register_fronts(torch::Library& m) {
 }  // namespace
 
 TORCH_LIBRARY_IMPL(spmm, CompositeImplicitAutograd, m) { register_fronts(m); }
+
+TORCH_LIBRARY_IMPL(spmm, AutocastCPU, m) {
+  m.impl("_csr_product", autocast_general<CsrProduct, c10::DeviceType::CPU>);
+}
+
+TORCH_LIBRARY_IMPL(spmm, AutocastCUDA, m) {
+  m.impl("_csr_product", autocast_general<CsrProduct, c10::DeviceType::CUDA>);
+}
 
 // Without this, vmap would loop over the batch instead of reaching the plain form's rule.
 TORCH_LIBRARY_IMPL(spmm, FuncTorchBatched, m) { register_fronts(m); }

@@ -27,7 +27,7 @@ void validate(const Tensor& crow, const Tensor& col, int64_t columns, std::strin
 }
 
 std::vector<std::string> explain(const Tensor& crow, const Tensor& col, const Tensor& values,
-                                 const Tensor& b, at::OptionalIntArrayRef gpu) {
+                                 const Tensor& b, at::OptionalIntArrayRef gpu, int64_t generation) {
   const char* op = "torch_spmm.explain";
   const CsrCall call({op, crow, col, values, b});
   if (!gpu) {
@@ -36,8 +36,9 @@ std::vector<std::string> explain(const Tensor& crow, const Tensor& col, const Te
   }
   const Gpu card = parse_gpu(op, *gpu);
   if (call.output_is_empty()) return {"none", "the result is empty"};
-  const csr::Choice choice =
-      choose_or_raise(op, std::nullopt, [&] { return csr::choose(call.problem(), card); });
+  const csr::Choice choice = choose_or_raise(op, std::nullopt, [&] {
+    return csr::choose(call.problem(), card, static_cast<int>(generation));
+  });
   return {std::string(choice.name()), choice.describe(call.problem())};
 }
 

@@ -20,6 +20,9 @@ struct CsrArrays {
   Tensor values;
 };
 
+// The pointers, indices and values of a CSR, CSC, BSR or BSC tensor, unchecked.
+CsrArrays compressed_arrays(const Tensor& a);
+
 // Checks the layout and the arrays' shapes.
 CsrArrays unpack_csr(const char* op, const char* name, const Tensor& a);
 

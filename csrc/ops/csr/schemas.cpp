@@ -1,6 +1,6 @@
 // The signatures of the products of a CSR matrix and a dense one.
 #include "ops/common/family.h"
-#include "ops/csr/ops.h"
+#include "ops/csr/general.h"
 
 namespace spmm::ops {
 
@@ -17,12 +17,24 @@ TORCH_LIBRARY_FRAGMENT(spmm, m) {
       "csr_addmm_arrays(Tensor input, Tensor crow, Tensor col, Tensor values, Tensor b, *, "
       "Scalar beta=1, Scalar alpha=1) -> Tensor");
 
+  // Both of those with tensors in place of beta and alpha, and the same into `out`.
+  family.forward_only<CsrProduct>(
+      "_csr_product(Tensor crow, Tensor col, Tensor values, Tensor b, Tensor? input, float beta, "
+      "float alpha, Tensor? beta_tensor, Tensor? alpha_tensor, str reduce) -> Tensor");
+  family.forward_only<CsrProductInto>(
+      "_csr_product_into(Tensor(a!) out, Tensor crow, Tensor col, Tensor values, Tensor b, "
+      "Tensor? input, float beta, float alpha, Tensor? beta_tensor, Tensor? alpha_tensor, "
+      "str reduce) -> ()");
+
   // Raises if the arrays break a rule of the format; `caller` starts the message.
   m.def("_csr_validate(Tensor crow, Tensor col, int columns, str caller) -> ()");
 
   // The kernel's name and the reason. `gpu` is (multiprocessors, shared bytes per block), or
-  // nothing for the CPU; the tensors may be on any device, the meta device included.
-  m.def("_csr_explain(Tensor crow, Tensor col, Tensor values, Tensor b, int[]? gpu) -> str[]");
+  // nothing for the CPU, and `generation` is that of `_generation`; the tensors may be on any
+  // device, the meta device included.
+  m.def(
+      "_csr_explain(Tensor crow, Tensor col, Tensor values, Tensor b, int[]? gpu, int generation) "
+      "-> str[]");
 
   // The general CUDA product with some of the kernel's settings overridden, for tests and tuning.
   m.def(

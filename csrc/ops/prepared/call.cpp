@@ -38,11 +38,6 @@ Plan checked_plan(const PreparedArguments& args) {
   return plan;
 }
 
-bool is_aligned(const Tensor& tensor) {
-  return tensor.is_contiguous() &&
-         reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kVectorBytes == 0;
-}
-
 }  // namespace
 
 PreparedCall::PreparedCall(const PreparedArguments& args, const prepared::Device& device)
@@ -62,7 +57,11 @@ PreparedCall::PreparedCall(const PreparedArguments& args, const prepared::Device
     p.out_row_stride = 1;
     p.out_col_stride = p.rows;
   }
+  p.may_expand = plan_.may_repair;
   for (const PlannedLayout& planned : plan_.layouts) hold(planned);
+  for (const auto& [layout, packed] : held_) {
+    if (layout->inform != nullptr) layout->inform(p, packed);
+  }
 }
 
 const Tensor* PreparedCall::tensors_of(const prepared::Layout& layout) const {
@@ -74,21 +73,23 @@ const Tensor* PreparedCall::tensors_of(const prepared::Layout& layout) const {
 
 CsrArguments PreparedCall::csr_arguments() const {
   const Tensor* input = args_.input ? &input_ : nullptr;
+  // With `linear`, the CSR product is the transpose of what `out` is to hold.
+  const Extras extras{args_.extras.beta, args_.extras.alpha,
+                      args_.linear ? Tensor() : args_.extras.out};
   if (const Tensor* a = tensors_of(prepared::kCsr)) {
-    return {kPrepared, a[0], a[1], a[2], b_, args_.reduce, input, args_.beta, args_.alpha};
+    return {kPrepared, a[0],       a[1],        a[2],         b_,    args_.reduce,
+            input,     args_.beta, args_.alpha, std::nullopt, extras};
   }
   return {kPrepared,    b_,    b_,         b_,          b_,
-          args_.reduce, input, args_.beta, args_.alpha, MatrixSizes{args_.rows, plan_.nnz}};
+          args_.reduce, input, args_.beta, args_.alpha, MatrixSizes{args_.rows, plan_.nnz},
+          extras};
 }
 
 // The kernels assume the sizes that a layout states, so those are checked here.
 void PreparedCall::hold(const PlannedLayout& planned) {
   csr::Problem& p = csr_.problem();
   auto& [layout, packed] = held_.emplace_back(planned.held);
-  if (layout == &prepared::kCsr) {  // the problem describes its arrays already
-    p.longest_row = std::clamp<int64_t>(packed.numbers[0], 0, p.nnz);
-    return;
-  }
+  if (layout == &prepared::kCsr) return;  // the problem describes its arrays already
   const std::optional<prepared::Sizes> sizes = layout->sizes(p, packed.numbers);
   const bool has_values = layout->parts.back().element == prepared::Element::kValue;
   TORCH_CHECK(sizes && (has_values ? held_.size() == 1 : held_[0].layout == &prepared::kCsr),
@@ -186,11 +187,28 @@ Tensor PreparedCall::multiply_dense(const Expand& expand) const {
   return out;
 }
 
+Tensor vote_with(const Tensor& crow, const Tensor& col, const Tensor& kept, const Tensor& labels,
+                 int64_t round, const std::function<void(const prepared::Voting&)>& run) {
+  for (const Tensor* array : {&crow, &col, &kept, &labels}) {
+    check_device(kPrepared, {"an array", *array}, {"the row pointers", crow});
+    TORCH_CHECK(array->is_contiguous(), kPrepared, ": expected contiguous arrays to vote on");
+  }
+  TORCH_CHECK(labels.numel() > 0 && labels.numel() == crow.numel() - 1 && round >= 1 &&
+                  round <= prepared::kMostRounds,
+              kPrepared, ": cannot vote on ", labels.numel(), " labels in round ", round);
+  Tensor offers = kept.clone();
+  run({crow.const_data_ptr<int32_t>(), col.const_data_ptr<int32_t>(),
+       checked_size(kPrepared, labels.numel()), static_cast<int>(round),
+       kept.const_data_ptr<int64_t>(), offers.mutable_data_ptr<int64_t>(),
+       labels.mutable_data_ptr<int32_t>()});
+  return offers;
+}
+
 Tensor expand_rows(at::TensorList tensors, at::IntArrayRef plan, int64_t rows, int64_t columns,
                    int64_t first, int64_t count, const Expand& expand) {
   const auto values = std::ranges::find_if(tensors, &Tensor::is_floating_point);
   TORCH_CHECK(values != tensors.end() && first % prepared::kTileRows == 0 && first >= 0 &&
-                  count >= 0 && first + count <= rows && columns <= prepared::kMostExpandedColumns,
+                  count >= 0 && first + count <= rows && columns <= csr::kMostExpandedColumns,
               kPrepared, ": cannot expand ", count, " rows from ", first);
   const Tensor b = values->new_empty({columns, 0});
   const PreparedArguments arguments{tensors, plan, rows, columns, b, "sum", false};

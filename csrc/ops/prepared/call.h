@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/csr/choice.h"
+#include "kernels/prepared/rows/voting.h"
 #include "ops/csr/call.h"
 #include "ops/prepared/ops.h"
 #include "ops/prepared/plan.h"
@@ -21,6 +22,7 @@ struct PreparedArguments {
   double beta = 1;
   double alpha = 1;
   std::string_view activation = "none";
+  Extras extras = {};
 };
 
 // Writes a slab from the storage.
@@ -88,6 +90,10 @@ Tensor run_prepared(at::TensorList tensors, at::IntArrayRef plan, int64_t rows, 
   return kRun({tensors, plan, rows, columns, b, reduce, linear, input, beta, alpha, activation},
               path);
 }
+
+// `_vote`, given a back end's way to run a round.
+Tensor vote_with(const Tensor& crow, const Tensor& col, const Tensor& kept, const Tensor& labels,
+                 int64_t round, const std::function<void(const prepared::Voting&)>& run);
 
 // `_prepared_rows`, given a back end's way to expand.
 Tensor expand_rows(at::TensorList tensors, at::IntArrayRef plan, int64_t rows, int64_t columns,

@@ -2,7 +2,7 @@
 // the policy would build and run.
 #include <ATen/EmptyTensor.h>
 
-#include "ops/prepared/call.h"
+#include "ops/prepared/general.h"
 
 namespace spmm::ops {
 namespace {
@@ -13,14 +13,35 @@ prepared::Device parse_device(at::OptionalIntArrayRef gpu, int64_t generation) {
 }
 
 template <c10::DeviceType kDevice>
+std::vector<Tensor> autocast_all(at::TensorList given) {
+  std::vector<Tensor> tensors = given.vec();
+  for (Tensor& each : tensors) each = autocast_tensor<kDevice>(each);
+  return tensors;
+}
+
+template <c10::DeviceType kDevice>
 Tensor autocast_product(const PreparedArguments& a, KernelName path) {
   const c10::impl::ExcludeDispatchKeyGuard below(
       at::autocast::get_autocast_dispatch_key_from_device_type(kDevice));
-  std::vector<Tensor> tensors = a.tensors.vec();
-  for (Tensor& each : tensors) each = autocast_tensor<kDevice>(each);
+  const std::vector<Tensor> tensors = autocast_all<kDevice>(a.tensors);
   const std::optional<Tensor> input = a.input ? autocast_tensor<kDevice>(*a.input) : a.input;
   return PreparedProduct::call(tensors, a.plan, a.rows, a.columns, autocast_tensor<kDevice>(a.b),
                                input, a.beta, a.alpha, a.reduce, a.activation, a.linear, path);
+}
+
+// The factors keep their precision.
+template <c10::DeviceType kDevice>
+Tensor autocast_prepared_general(at::TensorList tensors, at::IntArrayRef plan, int64_t rows,
+                                 int64_t columns, const Tensor& b, const MaybeTensor& input,
+                                 double beta, double alpha, const MaybeTensor& beta_tensor,
+                                 const MaybeTensor& alpha_tensor, std::string_view reduce,
+                                 bool linear) {
+  const c10::impl::ExcludeDispatchKeyGuard below(
+      at::autocast::get_autocast_dispatch_key_from_device_type(kDevice));
+  return PreparedGeneral::call(autocast_all<kDevice>(tensors), plan, rows, columns,
+                               autocast_tensor<kDevice>(b),
+                               input ? autocast_tensor<kDevice>(*input) : input, beta, alpha,
+                               beta_tensor, alpha_tensor, reduce, linear);
 }
 
 std::vector<std::string> explain(at::TensorList tensors, at::IntArrayRef plan, int64_t rows,
@@ -41,8 +62,8 @@ std::vector<std::string> explain(at::TensorList tensors, at::IntArrayRef plan, i
   const prepared::Choice chosen = call.choose(std::nullopt);
   if (chosen.path->name != "csr" || !gpu) return {std::string(chosen.path->name), reason};
   const csr::Problem& p = call.csr().problem();
-  const csr::Choice choice =
-      choose_or_raise(kPrepared, std::nullopt, [&] { return csr::choose(p, *device.gpu); });
+  const csr::Choice choice = choose_or_raise(
+      kPrepared, std::nullopt, [&] { return csr::choose(p, *device.gpu, device.generation); });
   return {std::string(choice.name()), reason + "; " + choice.describe(p)};
 }
 
@@ -68,11 +89,11 @@ std::tuple<double, int64_t> cost(at::IntArrayRef words, int64_t rows, int64_t co
   p.rows = rows;
   p.inner = columns;
   p.nnz = plan.nnz;
+  p.may_expand = plan.may_repair;
   std::vector<prepared::Held> held;
   int64_t bytes = 0;
   for (const PlannedLayout& each : plan.layouts) {
     const auto& [layout, packed] = held.emplace_back(each.held);
-    if (layout == &prepared::kCsr) p.longest_row = packed.numbers[0];
     if (!layout->sizes(p, packed.numbers)) return {INFINITY, 0};
     bytes += layout->bytes(p, packed.numbers);
   }
@@ -85,10 +106,12 @@ std::tuple<double, int64_t> cost(at::IntArrayRef words, int64_t rows, int64_t co
 
 TORCH_LIBRARY_IMPL(spmm, AutocastCPU, m) {
   m.impl("_prepared_product", TORCH_FN(run_prepared<autocast_product<c10::DeviceType::CPU>>));
+  m.impl("_prepared_general", TORCH_FN(autocast_prepared_general<c10::DeviceType::CPU>));
 }
 
 TORCH_LIBRARY_IMPL(spmm, AutocastCUDA, m) {
   m.impl("_prepared_product", TORCH_FN(run_prepared<autocast_product<c10::DeviceType::CUDA>>));
+  m.impl("_prepared_general", TORCH_FN(autocast_prepared_general<c10::DeviceType::CUDA>));
 }
 
 TORCH_LIBRARY_IMPL(spmm, CompositeImplicitAutograd, m) {

@@ -24,7 +24,11 @@ Plan Plan::read(at::IntArrayRef words) {
     return taken;
   };
   const at::IntArrayRef matrix = take(2);
-  Plan plan{.may_expand = matrix[0] != 0, .nnz = matrix[1], .tensors = 0, .layouts = {}};
+  Plan plan{.may_expand = (matrix[0] & 1) != 0,
+            .may_repair = (matrix[0] & 2) != 0,
+            .nnz = matrix[1],
+            .tensors = 0,
+            .layouts = {}};
   do {
     const at::IntArrayRef head = take(4);
     const at::IntArrayRef numbers = take(head[3]);
@@ -45,10 +49,10 @@ Plan Plan::read(at::IntArrayRef words) {
   return plan;
 }
 
-std::vector<int64_t> Plan::write(bool may_expand, int64_t nnz,
+std::vector<int64_t> Plan::write(bool may_expand, bool may_repair, int64_t nnz,
                                  const std::vector<std::string>& names,
                                  const c10::Dict<std::string, int64_t>& numbers) {
-  std::vector<int64_t> words{may_expand ? 1 : 0, nnz};
+  std::vector<int64_t> words{(may_expand ? 1 : 0) | (may_repair ? 2 : 0), nnz};
   for (const std::string& name : names) {
     const prepared::Layout* layout =
         find_layout([&](const auto& each) { return each.name == name; });

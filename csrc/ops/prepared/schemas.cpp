@@ -2,7 +2,7 @@
 // is (multiprocessors, shared bytes per block) or nothing for the CPU, and `generation` is that of
 // `_generation`; so a test can pretend to have any card.
 #include "ops/common/family.h"
-#include "ops/prepared/call.h"
+#include "ops/prepared/general.h"
 
 namespace spmm::ops {
 
@@ -16,6 +16,17 @@ TORCH_LIBRARY_FRAGMENT(spmm, m) {
       "Tensor? input, float beta, float alpha, str reduce, str activation, bool linear, str? path) "
       "-> Tensor");
 
+  // The same with tensors in place of beta and alpha, and into `out`. Their signatures are fixed
+  // too.
+  family.forward_only<PreparedGeneral>(
+      "_prepared_general(Tensor[] tensors, int[] plan, int rows, int columns, Tensor b, "
+      "Tensor? input, float beta, float alpha, Tensor? beta_tensor, Tensor? alpha_tensor, "
+      "str reduce, bool linear) -> Tensor");
+  family.forward_only<PreparedGeneralInto>(
+      "_prepared_general_into(Tensor(a!) out, Tensor[] tensors, int[] plan, int rows, int columns, "
+      "Tensor b, Tensor? input, float beta, float alpha, Tensor? beta_tensor, "
+      "Tensor? alpha_tensor, str reduce, bool linear) -> ()");
+
   // The path or kernel that it would take, and the reason.
   m.def(
       "_prepared_explain(Tensor[] tensors, int[] plan, int rows, int columns, Tensor b, "
@@ -26,13 +37,18 @@ TORCH_LIBRARY_FRAGMENT(spmm, m) {
   m.def("_layout_paths() -> Dict(str, str[])");
 
   // The plan of a matrix in these layouts.
-  m.def("_prepared_plan(bool may_expand, int nnz, str[] layouts, Dict(str, int) numbers) -> int[]");
+  m.def(
+      "_prepared_plan(bool may_expand, bool may_repair, int nnz, str[] layouts, Dict(str, int) "
+      "numbers) -> int[]");
 
   // The time that kernels/prepared/choice.h expects of a plan, and the bytes of its tensors.
   // `threads` is that of `Device`.
   m.def(
       "_prepared_cost(int[] plan, int rows, int columns, ScalarType dtype, bool linear, "
       "int? width, int[]? gpu, int generation, int? threads) -> (float, int)");
+
+  // One round of kernels/prepared/rows/voting.h on a valid matrix. It gives the next `kept`.
+  m.def("_vote(Tensor crow, Tensor col, Tensor kept, Tensor(a!) labels, int round) -> Tensor");
 
   // `count` rows with their zeros, from `first`, which is a multiple of 32.
   m.def(

@@ -32,16 +32,6 @@ std::array<int64_t, 2> mask_shape(const Tensor& a, int64_t tile) {
   return {ceil_div(a.size(0), tile), ceil_div(a.size(1), tile)};
 }
 
-// Whether the spans of memory from their first to their last elements meet.
-bool may_overlap(const Tensor& x, const Tensor& y) {
-  const auto begin = [](const Tensor& t) { return static_cast<const char*>(t.const_data_ptr()); };
-  const auto end = [&](const Tensor& t) {
-    const int64_t last = (t.size(0) - 1) * t.stride(0) + (t.size(1) - 1) * t.stride(1);
-    return begin(t) + (last + 1) * t.element_size();
-  };
-  return x.numel() > 0 && y.numel() > 0 && begin(x) < end(y) && begin(y) < end(x);
-}
-
 }  // namespace
 
 tile::Problem scan_problem(const char* op, const Tensor& a) {

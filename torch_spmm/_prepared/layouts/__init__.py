@@ -6,7 +6,7 @@ from typing import Protocol
 from torch import Tensor
 
 from ..source import Source
-from . import block_plan, blocks, csr, dense, tiles, two_of_four
+from . import block_plan, blocks, csr, dense, row_plan, tiles, two_of_four
 
 
 class Layout(Protocol):
@@ -30,5 +30,6 @@ LAYOUTS: dict[str, Layout] = {
     "two_of_four": two_of_four,
     "blocks": blocks,
     "block_plan": block_plan,
+    "row_plan": row_plan,
     "dense": dense,
 }

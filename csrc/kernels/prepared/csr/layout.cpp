@@ -21,20 +21,14 @@ std::optional<Sizes> sizes(const csr::Problem& p, const Numbers& /*numbers*/) {
   return Sizes{p.rows + 1, p.nnz, p.nnz};
 }
 
-// The factors are estimates, in clocks for each entry or output.
+void inform(csr::Problem& p, const Packed& packed) {
+  p.longest_row = std::clamp<int64_t>(packed.numbers[0], 0, p.nnz);
+}
+
 double expected_time(const Product& product) {
-  const csr::Problem& p = product.problem;
-  if (!product.device.gpu) return csr_time_on_cpu(p, product.device);
-  const Gpu& gpu = *product.device.gpu;
-  if (csr::takes_panel(p, gpu)) {
-    const double share = element_bytes(p.dtype) == 2 ? 0.95 : 0.85;
-    return 8 + repacking_time(p) + share * csr::panel_clocks(p, gpu) / kClocksPerMicrosecond;
-  }
-  const double reading = real(p.nnz) * (4 + element_bytes(p.dtype)) / kBytesPerMicrosecond;
-  const double staging = real(p.nnz) * (p.width == 1 ? 0.55 : 1.2) / gpu.multiprocessors;
-  const double scattering = csr::scattering_clocks(p, gpu);
-  const double clocks = (1.15 * csr::staged_clocks(p, gpu) + staging + scattering) * real(p.batch);
-  return 3 + repacking_time(p) + std::max(reading, clocks / kClocksPerMicrosecond);
+  const auto& [p, packed, device] = product;
+  if (!device.gpu) return csr_time_on_cpu(p, device);
+  return repacking_time(p) + csr::expected_time(p, *device.gpu, device.generation);
 }
 
 bool has_few_columns(const Product& product) {
@@ -68,6 +62,7 @@ const Layout kCsr{.name = "csr",
                   .numbers = kNumbers,
                   .sizes = sizes,
                   .paths = kPaths,
+                  .inform = inform,
                   .expand = SPMM_IF_CUDA(expand_csr)};
 
 }  // namespace spmm::prepared

@@ -51,17 +51,19 @@ double cublas_time(const csr::Problem& p, bool tf32) {
   return 3 + std::min(n, 64.0) / 4 + std::max(slack * reading, multiplying);
 }
 
+bool suits_pytorch(const Product& product) {
+  return product.problem.reduce == Reduce::kSum && !product.problem.has_device_factors();
+}
+
 double pytorch_time(const Product& product) {
   const csr::Problem& p = product.problem;
   if (!product.device.gpu) return dense_time_on_cpu(p, product.device);
   return cublas_time(p, product.device.tf32) * 132 / product.device.gpu->multiprocessors;
 }
 
-constexpr Path kPaths[] = {
-    {"split", can_split, split_time, SPMM_IF_CUDA(run_split)},
-    // A close call goes to this, which is what the user had before.
-    {"dense", [](const Product& product) { return product.problem.reduce == Reduce::kSum; },
-     pytorch_time, nullptr, 0.9}};
+constexpr Path kPaths[] = {{"split", can_split, split_time, SPMM_IF_CUDA(run_split)},
+                           // A close call goes to this, which is what the user had before.
+                           {"dense", suits_pytorch, pytorch_time, nullptr, 0.9}};
 
 }  // namespace
 
