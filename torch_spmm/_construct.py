@@ -1,6 +1,6 @@
 """CSR tensors from the forms that other libraries use."""
 
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from ._csr_arrays import check_tensor, coordinates_as_csr, without_repeats
 from ._origin import origin_of, tied
 
 NodeCount = int | tuple[int, int]
+Stated = tuple[int | None, int | None]
 
 _FROM_EDGES = "torch_spmm.from_edge_index"
 
@@ -28,11 +29,26 @@ def _checked_weights(edge_weight: Tensor | None, edge_index: Tensor) -> Tensor:
             f"{_FROM_EDGES}: expected a real weight for each of {edges} edges, "
             f"but got {edge_weight.dtype} of shape {tuple(edge_weight.shape)}"
         )
+    if edge_weight.device != edge_index.device:
+        raise RuntimeError(
+            f"{_FROM_EDGES}: expected edge_weight on the device of edge_index, "
+            f"{edge_index.device}, but got {edge_weight.device}"
+        )
     is_float = edge_weight.is_floating_point()
     return edge_weight if is_float else edge_weight.to(torch.get_default_dtype())
 
 
-def _sizes(edges: Tensor, stated: tuple[int | None, int | None]) -> tuple[int, int]:
+def plain_edges(edge_index: Any) -> tuple[Tensor, Stated, str | None]:  # noqa: ANN401
+    """The tensor in PyTorch Geometric's EdgeIndex, its size, and "row" or "col" if it is sorted.
+
+    A plain tensor knows neither.
+    """
+    if not hasattr(edge_index, "sparse_size"):
+        return edge_index, (None, None), None
+    return edge_index.as_tensor(), edge_index.sparse_size(), edge_index.sort_order
+
+
+def _sizes(count: int, largest: int, stated: Stated) -> tuple[int, int]:
     """Sources and targets. A side that is not stated is taken from a square graph."""
     sources, targets = stated
     if sources is not None and targets is not None:
@@ -41,8 +57,7 @@ def _sizes(edges: Tensor, stated: tuple[int | None, int | None]) -> tuple[int, i
                 f"{_FROM_EDGES}: expected num_nodes not to be negative, but got {stated}"
             )
         return sources, targets
-    known, count = sources or targets or 0, edges.shape[1]
-    largest = int(edges.max()) if count else -1
+    known = sources or targets or 0
     if largest >= max(most_unstated_nodes(count), known):
         raise ValueError(
             f"{_FROM_EDGES}: the id {largest} among {count} edges would make a huge matrix of "
@@ -54,23 +69,25 @@ def _sizes(edges: Tensor, stated: tuple[int | None, int | None]) -> tuple[int, i
 
 
 @overload
-def from_edge_index(
+def from_edge_index(  # type: ignore[overload-overlap]
     edge_index: Tensor,
     num_nodes: NodeCount | None = None,
     edge_weight: Tensor | None = None,
     *,
     renumber: Literal[False] = False,
+    return_order: Literal[False] = False,
 ) -> Tensor: ...
 
 
 @overload
 def from_edge_index(
     edge_index: Tensor,
-    num_nodes: None = None,
+    num_nodes: NodeCount | None = None,
     edge_weight: Tensor | None = None,
     *,
-    renumber: Literal[True],
-) -> tuple[Tensor, Tensor]: ...
+    renumber: bool = False,
+    return_order: bool = False,
+) -> tuple[Tensor, ...]: ...
 
 
 def from_edge_index(
@@ -79,14 +96,16 @@ def from_edge_index(
     edge_weight: Tensor | None = None,
     *,
     renumber: bool = False,
-) -> Tensor | tuple[Tensor, Tensor]:
+    return_order: bool = False,
+) -> Tensor | tuple[Tensor, ...]:
     """The adjacency whose row i holds the edges into node i, so that ``a @ x`` aggregates.
 
     ``edge_index`` is ``[2, E]``, sources above targets, as in PyTorch Geometric. ``num_nodes`` is
     a count, or (sources, targets) for a bipartite graph; by default it is the size of an
     ``EdgeIndex``, or else the largest index plus one. Weights are 1 by default, and repeated edges
     stay apart. With ``renumber`` the nodes are the sorted distinct ids, and the result is
-    ``(adjacency, ids)``.
+    ``(adjacency, ids)``. ``return_order`` appends each entry's place among the edges, so that
+    ``edge_weight[order]`` are the adjacency's values.
     """
     check_tensor(_FROM_EDGES, "edge_index", edge_index)
     if (
@@ -101,19 +120,26 @@ def from_edge_index(
     if renumber and num_nodes is not None:
         raise ValueError(f"{_FROM_EDGES}: expected either num_nodes or renumber=True, but got both")
     weights = _checked_weights(edge_weight, edge_index)
-    stated: tuple[int | None, int | None] = None, None
-    if hasattr(edge_index, "sparse_size"):  # PyTorch Geometric's EdgeIndex
-        stated, edge_index = edge_index.sparse_size(), edge_index.as_tensor()  # type: ignore[attr-defined]
+    edges, stated, sorted_by = plain_edges(edge_index)
+    others = []
     if renumber:
-        ids, edge_index = edge_index.unique(return_inverse=True)
+        ids, edges = edges.unique(return_inverse=True)
         num_nodes = len(ids)
+        others.append(ids)
     if num_nodes is not None:
         stated = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
-    shape = _sizes(edge_index, stated)[::-1]
-    crow, col, values = coordinates_as_csr(_FROM_EDGES, edge_index.flip(0), weights.detach(), shape)
-    values = tied(values, origin_of(weights))
-    adjacency = torch.sparse_csr_tensor(crow, col, values, shape, check_invariants=False)
-    return (adjacency, ids) if renumber else adjacency
+    count = edges.shape[1]
+    least, largest = torch.stack(edges.aminmax(dim=1)).tolist() if count else ([0, 0], [-1, -1])
+    sources, targets = _sizes(count, max(largest), stated)
+    shape = targets, sources
+    if min(least) < 0 or largest[0] >= sources or largest[1] >= targets:
+        coordinates_as_csr(_FROM_EDGES, edges.flip(0), weights, shape)  # raises, naming the edge
+    crow, col, _, order = torch.ops.spmm._edges_as_csr(edges, *shape, 0, False, sorted_by == "col")
+    values = tied(weights.detach().index_select(0, order), origin_of(weights))
+    a = torch.sparse_csr_tensor(crow.long(), col.long(), values, shape, check_invariants=False)
+    if return_order:
+        others.append(order.long())
+    return (a, *others) if others else a
 
 
 def from_scipy(

@@ -45,6 +45,10 @@ TRIES = [
     ("csc", "crow", 300, FAR, "row pointers decrease"),
     ("bsr", "col", 5000, FAR, "a column index"),
     ("transpose", "col", 5000, 1, "changed since it was transposed"),
+    ("attention", "col", 5000, FAR, "a column index"),
+    ("attention", "crow", 300, -FAR, "row pointers decrease"),
+    ("sddmm", "crow", 300, FAR, "row pointers decrease"),
+    ("edges", "col", 5000, FAR, "an index in edge_index"),
 ]
 
 
@@ -78,6 +82,12 @@ def multiply_with_plan(crow, col, values, b):
 def multiply(kernel, crow, col, values, b):
     if kernel in ("coo", "csc", "bsr", "transpose"):
         return multiply_in_layout(kernel, crow, col, values, b)
+    if kernel == "attention":
+        return torch.ops.spmm.csr_attention_arrays(crow, col, b[:ROWS], b, b)
+    if kernel == "sddmm":
+        return torch.ops.spmm.sddmm_arrays(crow, col, b[:ROWS], b)
+    if kernel == "edges":
+        return torch.ops.spmm._edges_as_csr(col.expand(2, -1), COLUMNS, COLUMNS, 0, False, False)
     if kernel == "planned":
         return multiply_with_plan(crow, col, values, b)
     if kernel in ("tensor", "expand"):

@@ -56,6 +56,9 @@ USES = {
         )
     ),
     "spgemm_values": _pattern_values,
+    "csr_attention": lambda d: partial(
+        lambda a, x: ops.csr_attention(a, *[x.t()] * 3), random_pruned(SIZE, SIZE, 0.02, d)
+    ),
 }
 every_use = pytest.mark.parametrize("make", USES.values(), ids=USES)
 

@@ -3,4 +3,4 @@
 A fake kernel gives the shape of a result, for torch.compile, torch.export and the meta device.
 """
 
-from . import common, csr, layouts, neuron, prepared, spgemm, spike, tile  # noqa: F401
+from . import attention, common, csr, layouts, neuron, prepared, spgemm, spike, tile  # noqa: F401

@@ -1,4 +1,4 @@
-"""The conversions of PyTorch's other sparse layouts, and the product with a BSR matrix."""
+"""The conversions of PyTorch's other sparse layouts and of edges, and the product with a BSR matrix."""
 
 import torch
 from torch import Tensor
@@ -36,5 +36,29 @@ def _bsr_product(crow: Tensor, col: Tensor, values: Tensor, b: Tensor, *others: 
     return product(crow, col, values, b)
 
 
-for _fake in (_row_pointers, _entry_rows, _blocks_as_csr, _transposed_values, _bsr_product):
+def _edges_as_csr(
+    edge_index: Tensor, rows: int, columns: int, loops: int, *options: bool
+) -> list[Tensor]:
+    count = edge_index.shape[1] + loops
+    is_small = count < 1 << 31 and rows < 1 << 31 and columns < 1 << 31
+    dtype = torch.int32 if is_small else torch.int64
+    return [edge_index.new_empty(length, dtype=dtype) for length in (rows + 1, *[count] * 3)]
+
+
+def _entry_weights(
+    row: Tensor, col: Tensor, order: Tensor, weights: Tensor | None, *options: object
+) -> Tensor:
+    check_devices("torch_spmm", row, col, order, weights)
+    return row.new_empty(row.shape, dtype=torch.float64 if options[-1] else torch.float32)
+
+
+def _scaled_by_degree(crow: Tensor, row: Tensor, col: Tensor, weights: Tensor) -> Tensor:
+    check_devices("torch_spmm", crow, row, col, weights)
+    return weights.new_empty(weights.shape)
+
+
+for _fake in (
+    *(_row_pointers, _entry_rows, _blocks_as_csr, _transposed_values, _bsr_product),
+    *(_edges_as_csr, _entry_weights, _scaled_by_degree),
+):
     torch.library.register_fake(f"spmm::{_fake.__name__}", _fake)

@@ -1,6 +1,7 @@
-// Runs the jobs of jobs.h, with a thread for each task.
+// Runs the jobs of jobs.h and edges.h, with a thread for each task.
 #include "kernels/common/assertion.cuh"
 #include "kernels/common/launch.cuh"
+#include "kernels/layouts/edges.h"
 #include "kernels/layouts/run.h"
 
 namespace spmm::layouts {
@@ -16,7 +17,7 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t task = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (task >= job.tasks()) return;
   if (const Fault fault = job.run(first_item + blockIdx.y, task)) {
-    __assert_fail(fault, "torch_spmm.validate(a) names a bad index", 0, "torch_spmm.mm");
+    __assert_fail(fault, "torch_spmm.validate(a) names a bad index", 0, caller_of<Job>());
   }
 }
 
@@ -34,5 +35,9 @@ template void launch_job(const RowPointers&, int64_t, cudaStream_t);
 template void launch_job(const EntryRows&, int64_t, cudaStream_t);
 template void launch_job(const BlocksAsCsr&, int64_t, cudaStream_t);
 template void launch_job(const TransposedValues&, int64_t, cudaStream_t);
+template void launch_job(const ListEdges&, int64_t, cudaStream_t);
+template void launch_job(const CompressEdges&, int64_t, cudaStream_t);
+template void launch_job(const WeighEntries&, int64_t, cudaStream_t);
+template void launch_job(const ScaleByDegree&, int64_t, cudaStream_t);
 
 }  // namespace spmm::layouts

@@ -12,6 +12,13 @@ namespace spmm::layouts {
 // What is wrong with the indices, or null.
 using Fault = const char*;
 
+// The name with which a job's faults start.
+template <typename Job>
+SPMM_HOST_DEVICE const char* caller_of() {
+  if constexpr (requires { Job::caller(); }) return Job::caller();
+  return "torch_spmm.mm";
+}
+
 // A contiguous batch of int32 or int64 arrays to fill.
 struct NewIndices {
   void* data;

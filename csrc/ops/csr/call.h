@@ -63,6 +63,11 @@ Tensor multiply_on_cpu(const CsrArguments& arguments, KernelName kernel);
 // The same for a problem that suits kernels/cpu/csr.h as it is. Raises on bad indices.
 void run_on_cpu(const char* op, const csr::Problem& problem, KernelName kernel);
 
+// Needs a contiguous tensor of int32 or int64.
+inline Indices indices_of(const Tensor& array) {
+  return {array.const_data_ptr(), array.size(-1), array.scalar_type() == at::kLong};
+}
+
 // Checks the dtypes, shapes and device of a pair of index arrays.
 void check_index_arrays(const char* op, const Tensor& crow, const Tensor& col,
                         const char* matrix = "a");

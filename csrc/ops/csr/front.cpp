@@ -1,6 +1,8 @@
 // csr_mm and csr_addmm: check the layout, unpack the sparse tensor, call the plain-array form.
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseCsrTensorUtils.h>
+#include <ATen/ops/_sparse_csr_tensor_unsafe.h>
+#include <ATen/ops/sparse_compressed_tensor.h>
 #include <torch/library.h>
 
 #include "ops/csr/general.h"
@@ -42,6 +44,14 @@ CsrArrays unpack_csr(const char* op, const char* name, const Tensor& a) {
                 array->sym_sizes());
   }
   return arrays;
+}
+
+Tensor pack_csr(const CsrArrays& arrays, at::IntArrayRef shape) {
+  const auto& [crow, col, values] = arrays;
+  const at::TensorOptions options = values.options().layout(at::kSparseCsr);
+  // The first of these is slower, and keeps the link.
+  return values.requires_grad() ? at::sparse_compressed_tensor(crow, col, values, shape, options)
+                                : at::_sparse_csr_tensor_unsafe(crow, col, values, shape, options);
 }
 
 namespace {

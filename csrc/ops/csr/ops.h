@@ -26,6 +26,9 @@ CsrArrays compressed_arrays(const Tensor& a);
 // Checks the layout and the arrays' shapes.
 CsrArrays unpack_csr(const char* op, const char* name, const Tensor& a);
 
+// A CSR tensor of these arrays, unchecked. It keeps the link of its values to autograd.
+Tensor pack_csr(const CsrArrays& arrays, at::IntArrayRef shape);
+
 constexpr const char* kMm = CsrMm::kShownName;
 constexpr const char* kAddmm = CsrAddmm::kShownName;
 

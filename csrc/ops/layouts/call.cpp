@@ -14,16 +14,12 @@ Tensor new_arrays(const Tensor& like, int64_t length, at::ScalarType dtype) {
   return like.new_empty(shape, like.options().dtype(dtype));
 }
 
-at::ScalarType index_type(int64_t largest) { return largest <= INT32_MAX ? at::kInt : at::kLong; }
-
-layouts::NewIndices to_fill(const Tensor& array) {
-  return {array.mutable_data_ptr(), array.size(-1), array.scalar_type() == at::kLong};
-}
-
 layouts::Values to_move(const Tensor& from, const Tensor& to) {
   return {from.const_data_ptr(), to.mutable_data_ptr(),
           element_bytes(parse_dtype(kLayouts, "a's values", from))};
 }
+
+}  // namespace
 
 void check_pattern(const Tensor& crow, const Tensor& col) {
   check_index_arrays(kLayouts, crow, col);
@@ -33,8 +29,6 @@ void check_pattern(const Tensor& crow, const Tensor& col) {
   TORCH_CHECK(crow.size(-1) > 1 || col.size(-1) == 0, kLayouts,
               ": expected no entries in an empty matrix, but got ", col.size(-1));
 }
-
-}  // namespace
 
 JobCall<layouts::RowPointers> row_pointers_call(const Tensor& entry_rows, int64_t rows) {
   const at::ScalarType type = entry_rows.scalar_type();

@@ -27,12 +27,18 @@ JobCall<layouts::TransposedValues> transposed_values_call(const Tensor& crow, co
                                                           const Tensor& known_col,
                                                           const Tensor& order);
 
+// Checks that two index arrays can be those of a batch of compressed matrices.
+void check_pattern(const Tensor& crow, const Tensor& col);
+
 // Checks the shapes, dtypes and devices of a BSR matrix's arrays.
 void check_blocks(const Tensor& crow, const Tensor& col, const Tensor& values, int64_t columns);
 
-// Needs a contiguous tensor of int32 or int64.
-inline Indices indices_of(const Tensor& array) {
-  return {array.const_data_ptr(), array.size(-1), array.scalar_type() == at::kLong};
+inline at::ScalarType index_type(int64_t largest) {
+  return largest <= INT32_MAX ? at::kInt : at::kLong;
+}
+
+inline layouts::NewIndices to_fill(const Tensor& array) {
+  return {array.mutable_data_ptr(), array.size(-1), array.scalar_type() == at::kLong};
 }
 
 // The size of b that the matrix sums over.

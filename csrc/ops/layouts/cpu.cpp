@@ -1,7 +1,10 @@
 // The CPU side of the conversions.
 #include <ATen/Parallel.h>
 
-#include "ops/layouts/call.h"
+#include <numeric>
+#include <span>
+
+#include "ops/layouts/edges.h"
 
 namespace spmm::ops::on_cpu {
 namespace {
@@ -15,10 +18,27 @@ struct Runner {
         const Job job = call.job;  // a copy, which its own stores cannot alias
         for (int64_t task = begin; task < end; ++task) {
           const layouts::Fault fault = job.run(item, task);
-          TORCH_CHECK(fault == nullptr, kLayouts, ": ", fault);
+          TORCH_CHECK(fault == nullptr, layouts::caller_of<Job>(), ": ", fault);
         }
       });
     }
+  }
+
+  // A counting sort. The numbers come in ascending order, so each is its own place.
+  static void sort_edges(Tensor& row, Tensor& order, int rows) {
+    const std::span unsorted(row.const_data_ptr<int32_t>(), row.size(0));
+    std::vector<int32_t> next(int64_t{rows} + 1);
+    for (const int32_t each : unsorted) ++next[each + 1];
+    std::partial_sum(next.begin(), next.end(), next.begin());
+    const Tensor sorted = row.new_empty(row.sizes());
+    auto* const sorted_rows = sorted.mutable_data_ptr<int32_t>();
+    auto* const numbers = order.mutable_data_ptr<int32_t>();
+    int32_t number = 0;
+    for (const int32_t each : unsorted) numbers[next[each]++] = number++;
+    for (int32_t each = 0; each < rows; ++each) {
+      std::fill(sorted_rows + (each == 0 ? 0 : next[each - 1]), sorted_rows + next[each], each);
+    }
+    row = sorted;
   }
 };
 
@@ -26,6 +46,7 @@ struct Runner {
 
 TORCH_LIBRARY_IMPL(spmm, CPU, m) {
   register_jobs<Runner>(m);
+  register_edge_jobs<Runner>(m);
   m.impl("_bsr_product", TORCH_FN(multiply_blocks_as_csr));
 }
 

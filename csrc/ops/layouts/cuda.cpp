@@ -4,7 +4,7 @@
 #include "kernels/layouts/run.h"
 #include "ops/common/captures.h"
 #include "ops/common/on_cuda.h"
-#include "ops/layouts/call.h"
+#include "ops/layouts/edges.h"
 
 namespace spmm::ops::on_cuda {
 namespace {
@@ -17,6 +17,15 @@ struct Runner {
       note_captured(call.operands);
     }
     layouts::launch_job(call.job, call.items, current_stream());
+  }
+
+  static void sort_edges(Tensor& row, Tensor& order, int rows) {
+    const c10::cuda::CUDAGuard guard(row.device());
+    const Tensor listed_row = std::exchange(row, empty_like_on_cuda(row.sizes(), row));
+    const Tensor listed_order = std::exchange(order, empty_like_on_cuda(row.sizes(), row));
+    const auto words = [](const Tensor& x) { return static_cast<uint32_t*>(x.mutable_data_ptr()); };
+    layouts::sort_edges({words(listed_row), words(listed_order)}, {words(row), words(order)},
+                        static_cast<int>(row.size(0)), rows, ScratchContext());
   }
 };
 
@@ -68,6 +77,7 @@ constexpr GeneralProduct* kMultiplyBlocks = multiply_blocks;
 
 TORCH_LIBRARY_IMPL(spmm, CUDA, m) {
   register_jobs<Runner>(m);
+  register_edge_jobs<Runner>(m);
   m.impl("_bsr_product", kMultiplyBlocks);
 }
 

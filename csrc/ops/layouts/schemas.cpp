@@ -28,6 +28,19 @@ TORCH_LIBRARY_FRAGMENT(spmm, m) {
       "_transposed_values(Tensor crow, Tensor col, Tensor values, Tensor known_crow, "
       "Tensor known_col, Tensor order) -> Tensor");
 
+  // kernels/layouts/edges.h describes these three, and exported programs hold calls of them. The
+  // first gives the row pointers, and each entry's column, row and edge number. Its edges run from
+  // edge_index[0] to edge_index[1], unless it reverses them; `is_sorted` is said of their targets.
+  family.without_gradient<EdgesAsCsr>(
+      "_edges_as_csr(Tensor edge_index, SymInt rows, SymInt columns, SymInt loops, bool reverses, "
+      "bool is_sorted) -> Tensor[]");
+  // `weights` goes by edge number, added loops included. The result is float32 or float64.
+  family.forward_only<EntryWeights>(
+      "_entry_weights(Tensor row, Tensor col, Tensor order, Tensor? weights, SymInt loops, "
+      "float edge, float added_loop, float? given_loop, bool in_float64) -> Tensor");
+  family.forward_only<ScaledByDegree>(
+      "_scaled_by_degree(Tensor crow, Tensor row, Tensor col, Tensor weights) -> Tensor");
+
   // As `_csr_product`, for the arrays of a BSR matrix.
   family.forward_only<BsrProduct>(
       "_bsr_product(Tensor crow, Tensor col, Tensor values, Tensor b, Tensor? input, float beta, "

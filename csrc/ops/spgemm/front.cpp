@@ -1,7 +1,4 @@
 // spgemm and spgemm_values: check the layouts, unpack the tensors, call the plain-array form.
-#include <ATen/ops/_sparse_csr_tensor_unsafe.h>
-#include <ATen/ops/sparse_compressed_tensor.h>
-
 #include "ops/common/arguments.h"
 #include "ops/csr/ops.h"
 #include "ops/spgemm/ops.h"
@@ -54,11 +51,7 @@ Tensor spgemm(const Tensor& a, const Tensor& b, const std::optional<Tensor>& mas
   const std::vector<Tensor> c =
       Spgemm::call(left.crow, left.col, left.values, right.crow, right.col, right.values,
                    b.sym_sizes(), mask_crow, mask_col, b_is_csc, drop_zeros, /*widen=*/true);
-  const at::TensorOptions options = c[2].options().layout(at::kSparseCsr);
-  const std::array<int64_t, 2> shape{a.size(0), b.size(1)};
-  // The first of these is slower, and keeps the link to autograd.
-  return c[2].requires_grad() ? at::sparse_compressed_tensor(c[0], c[1], c[2], shape, options)
-                              : at::_sparse_csr_tensor_unsafe(c[0], c[1], c[2], shape, options);
+  return pack_csr({c[0], c[1], c[2]}, {a.size(0), b.size(1)});
 }
 
 Tensor spgemm_values(const Tensor& a, const Tensor& b, const Tensor& pattern) {

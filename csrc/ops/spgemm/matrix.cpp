@@ -8,10 +8,6 @@ namespace {
 
 constexpr int64_t kStretch = 1 << 21;
 
-Indices indices_of(const Tensor& array) {
-  return {array.const_data_ptr(), 0, array.scalar_type() == at::kLong};
-}
-
 // 0, 1, ..., count - 1, in a dtype that also holds what `like` does.
 Tensor counting(int64_t count, const Tensor& like) {
   return at::arange(count,

@@ -1,0 +1,49 @@
+// Scores on the pattern of a CSR matrix, and attention over it, as the kernels take them.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "kernels/csr/problem.h"
+
+namespace spmm::attention {
+
+// The score of an entry (i, j) in a head, where `leaky` has the problem's slope below zero:
+//   kDot       scale * sum(query[i] * key[j]) + bias
+//   kAdditive  leaky(query[i] + key[j] + bias), of one number each
+//   kGatV2     sum(weight * leaky(query[i] + key[j])) + bias
+enum class Score : uint8_t { kDot, kAdditive, kGatV2 };
+
+constexpr std::array<std::string_view, 3> kScoreNames{"dot", "additive", "gatv2"};
+
+// The most elements in a row of an operand, over all its heads.
+constexpr int64_t kMostRowElements = 1 << 24;
+
+// Rows x heads x features. Strides count elements. Features are whole, aligned 16-byte vectors;
+// a bias, and the operands of an additive score, have one number in their place.
+struct Heads {
+  const void* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t head_stride = 0;
+};
+
+// The index arrays are not trusted.
+struct Problem {
+  csr::Problem pattern;  // the dtype, the index arrays, and M and K, which are below 2^31
+  Score score = Score::kDot;
+  int heads = 1;
+  int depth = 0;  // the features of a query and a key; 0 for an additive score
+  int width = 0;  // the features of a value; 0 where the scores are the result
+
+  Heads query;   // M rows
+  Heads key;     // K rows
+  Heads value;   // K rows
+  Heads weight;  // one row
+  Heads bias;    // a row for each entry, or no data. An entry whose bias is -inf is absent.
+  double scale = 1;
+  double slope = 0;
+
+  void* out = nullptr;  // contiguous: M x heads x width, or entries x heads
+};
+
+}  // namespace spmm::attention

@@ -1,0 +1,60 @@
+// The dot product of each entry's two rows.
+//
+// Blocks take equal shares of the entries, and their teams take four neighbouring entries each, so
+// that the rows of the query come from L1. Bound by the gather of the keys from L2.
+#include "kernels/attention/run.h"
+#include "kernels/attention/scores.cuh"
+#include "kernels/common/launch.cuh"
+
+namespace spmm::attention {
+namespace {
+
+constexpr int kBlocks = resident_blocks(Score::kDot);
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads, kBlocks)
+    sddmm_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape) {
+  __shared__ Entry staged[kStageEntries];
+  Entry* const entries = staged + 1;
+  await_previous_kernel();
+  admit_next_kernel();
+  const Place place(p, shape);
+  Share<T> share(p, shape, place.share);
+  const Scorer<T, Score::kDot> scorer(p, shape, place);
+
+  for (int64_t first = share.begin(); first < share.end(); first += shape.stage) {
+    const int count = static_cast<int>(min(share.end() - first, int64_t{shape.stage}));
+    share.stage(entries, first, count);
+    __syncthreads();
+    T* const out = static_cast<T*>(p.out) + first * p.heads + place.head;
+    for (int round = 0; round < count; round += shape.teams * kInFlight) {
+      const int own = round + place.team * kInFlight;
+      Entry batch[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) batch[i] = entries[min(own + i, count - 1)];
+      Accumulator<T> sums[kInFlight];
+      scorer.score(batch, sums);
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (place.has_head && place.lane == (i & (shape.lanes - 1)) && own + i < count) {
+          out[int64_t{own + i} * p.heads] = narrow<T>(sums[i]);
+        }
+      }
+    }
+    __syncthreads();
+  }
+  if (place.panel == 0) share.check_rows([](int64_t, unsigned) {});
+  share.report("spmm::sddmm");
+}
+
+}  // namespace
+
+void run_sddmm(const Problem& p, const Gpu& gpu, const Context& context) {
+  const Shape shape = choose(p, gpu);
+  dispatch_dtype(p.pattern.dtype, [&]<typename T>(Type<T>) {
+    prefer_l1<sddmm_kernel<T>>(kBlocks, sizeof(Entry) * (kStageEntries + 2), gpu);
+    launch("sddmm", sddmm_kernel<T>, {dim3(shape.blocks()), kThreads}, context.stream, p, shape);
+  });
+}
+
+}  // namespace spmm::attention

@@ -1,0 +1,52 @@
+// The online softmax, on the host or the device.
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+
+#include "kernels/common/types.h"
+
+namespace spmm::attention {
+
+// The softmax's denominator over some of a row's entries, as exp(largest) * total. Its user keeps
+// the sums of the values in the same scale.
+template <typename Scalar>
+struct Softmax {
+  // The sums become own * sums + other * those of what was added.
+  struct Factors {
+    Scalar own;
+    Scalar other;
+  };
+
+  Scalar largest;
+  Scalar total;
+
+  // The largest score is finite even here, so that a score of -inf weighs 0 and gives no NaN.
+  SPMM_HOST_DEVICE static Softmax empty() {
+    return {static_cast<Scalar>(sizeof(Scalar) == 8 ? -DBL_MAX : -FLT_MAX), 0};
+  }
+
+  // A single entry is {score, 1}. One of the factors is 1, so one exponential serves.
+  SPMM_HOST_DEVICE Factors add(const Softmax& other) {
+    const bool is_larger = other.largest > largest;
+    const Scalar less = exponential(is_larger ? largest - other.largest : other.largest - largest);
+    const Factors factors{is_larger ? less : 1, is_larger ? 1 : less};
+    total = factors.own * total + factors.other * other.total;
+    if (is_larger) largest = other.largest;
+    return factors;
+  }
+
+  // What turns the sums into the result. A row with no entries gives zeros.
+  SPMM_HOST_DEVICE Scalar reciprocal() const { return total == 0 ? 0 : 1 / total; }
+
+ private:
+  SPMM_HOST_DEVICE static Scalar exponential(Scalar x) {
+#ifdef __CUDA_ARCH__
+    // Its error grows only as the result becomes negligible.
+    if constexpr (sizeof(Scalar) == 4) return __expf(x);
+#endif
+    return std::exp(x);
+  }
+};
+
+}  // namespace spmm::attention

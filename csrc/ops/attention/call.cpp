@@ -1,0 +1,151 @@
+#include "ops/attention/call.h"
+
+#include <cmath>
+
+#include "ops/common/arguments.h"
+
+namespace spmm::ops {
+namespace {
+
+using attention::Heads;
+using attention::Score;
+
+// Builds a problem. Operands have a dimension of heads or lack it, all alike.
+class AttentionCall {
+ public:
+  // `like` is [K, features] or [K, heads, features].
+  AttentionCall(const char* op, const Tensor& crow, const Tensor& col, Named like)
+      : op_(op), like_(like) {
+    check_index_arrays(op, crow, col);
+    check_device(op, like, {"a", crow});
+    TORCH_CHECK(crow.dim() == 1 && col.dim() == 1, op,
+                ": expected the arrays of one matrix, but got shapes ", crow.sizes(), " and ",
+                col.sizes());
+    TORCH_CHECK(like.tensor.dim() == 2 || like.tensor.dim() == 3, op, ": expected ", like.name,
+                " to be [rows, features] or [rows, heads, features], but got shape ",
+                like.tensor.sizes());
+    csr::Problem& a = problem.pattern;
+    a.dtype = parse_dtype(op, like.name, like.tensor);
+    a.rows = checked_size(op, crow.size(0) - 1);
+    a.inner = checked_size(op, like.tensor.size(0));
+    a.nnz = col.size(0);
+    TORCH_CHECK(a.nnz == 0 || (a.rows > 0 && a.inner > 0), op, ": expected no entries in a ",
+                a.rows, " x ", a.inner, " matrix, but got ", a.nnz);
+    a.crow = indices_of(held_.emplace_back(crow.contiguous()));
+    a.col = indices_of(held_.emplace_back(col.contiguous()));
+    problem.heads = has_heads() ? checked_size(op, like.tensor.size(1)) : 1;
+  }
+
+  // [rows, heads, features], without the sizes that are not given.
+  at::DimVector shape(std::optional<int64_t> rows, std::optional<int64_t> features) const {
+    at::DimVector sizes;
+    if (rows) sizes.push_back(*rows);
+    if (has_heads()) sizes.push_back(problem.heads);
+    if (features) sizes.push_back(*features);
+    return sizes;
+  }
+
+  int padded(int64_t features) const {
+    const int64_t whole = round_up(features, vector_elements(problem.pattern.dtype));
+    TORCH_CHECK(whole <= attention::kMostRowElements / std::max(problem.heads, 1), op_,
+                ": expected at most ", attention::kMostRowElements, " features over all heads, ",
+                "but got ", problem.heads, " heads of ", features);
+    return static_cast<int>(whole);
+  }
+
+  // One number for each row and head.
+  Heads numbers(Named operand, int64_t rows) const {
+    check_shape(operand, shape(rows, std::nullopt));
+    const Tensor& x = operand.tensor;
+    return {x.const_data_ptr(), x.stride(0), has_heads() ? x.stride(1) : 0};
+  }
+
+  // Features that are not whole, aligned vectors are copied, and padded with zeros.
+  Heads vectors(Named operand, std::optional<int64_t> rows, int64_t features) {
+    check_shape(operand, shape(rows, features));
+    const auto describe = [&](const Tensor& x) {
+      return Heads{x.const_data_ptr(), rows ? stride_of(x, 0, 0) : 0,
+                   has_heads() ? stride_of(x, -2, 0) : 0};
+    };
+    const Heads own = describe(operand.tensor);
+    const Dense lines{own.data, own.row_stride, own.head_stride, operand.tensor.stride(-1)};
+    if (has_vector_rows(lines, features, problem.pattern.dtype)) return own;
+    const Tensor copy = operand.tensor.new_zeros(shape(rows, padded(features)));
+    copy.narrow(-1, 0, features).copy_(operand.tensor);
+    return describe(held_.emplace_back(copy));
+  }
+
+  void read_vector_scores(const Tensor& query, const Tensor& key) {
+    const int64_t depth = key.dim() > 0 ? key.size(-1) : 0;
+    problem.depth = padded(depth);
+    problem.key = vectors({"key", key}, problem.pattern.inner, depth);
+    problem.query = vectors({"query", query}, problem.pattern.rows, depth);
+  }
+
+  Tensor result(RunAttention run, at::IntArrayRef sizes) {
+    Tensor out = like_.tensor.new_empty(sizes);
+    problem.out = out.mutable_data_ptr();
+    if (out.numel() > 0) run(op_, problem, out.device());
+    return out;
+  }
+
+  attention::Problem problem;
+
+ private:
+  bool has_heads() const { return like_.tensor.dim() == 3; }
+
+  void check_shape(Named operand, at::IntArrayRef expected) const {
+    check_alike(op_, operand, like_);
+    TORCH_CHECK(operand.tensor.sizes() == expected, op_, ": expected ", operand.name,
+                " to have shape ", expected, ", but got ", operand.tensor.sizes());
+  }
+
+  const char* op_;
+  Named like_;
+  c10::SmallVector<Tensor, 6> held_;  // keeps alive what the problem points into
+};
+
+}  // namespace
+
+Tensor sddmm_with(RunAttention run, const Tensor& crow, const Tensor& col, const Tensor& query,
+                  const Tensor& key) {
+  AttentionCall call(kSddmm, crow, col, {"key", key});
+  call.read_vector_scores(query, key);
+  return call.result(run, call.shape(col.size(0), std::nullopt));
+}
+
+Tensor attention_with(RunAttention run, const Tensor& crow, const Tensor& col, const Tensor& query,
+                      const Tensor& key, const Tensor& value, std::string_view score,
+                      const MaybeTensor& weight, const MaybeTensor& bias,
+                      std::optional<double> scale, double negative_slope) {
+  AttentionCall call(kAttention, crow, col, {"value", value});
+  attention::Problem& p = call.problem;
+  const csr::Problem& a = p.pattern;
+  p.score = parse_name<Score>(kAttention, "score", score, attention::kScoreNames);
+  TORCH_CHECK(weight.has_value() == (p.score == Score::kGatV2), kAttention, ": expected ",
+              weight ? "no" : "a", " weight with the score '", score, "'");
+  TORCH_CHECK(!scale || p.score == Score::kDot, kAttention, ": expected no scale with the score '",
+              score, "'");
+  p.slope = negative_slope;
+  if (p.score == Score::kAdditive) {
+    p.query = call.numbers({"query", query}, a.rows);
+    p.key = call.numbers({"key", key}, a.inner);
+  } else {
+    call.read_vector_scores(query, key);
+    const auto depth = static_cast<double>(std::max<int64_t>(key.size(-1), 1));
+    if (p.score == Score::kDot) p.scale = scale.value_or(1 / std::sqrt(depth));
+    if (weight) p.weight = call.vectors({"weight", *weight}, std::nullopt, key.size(-1));
+  }
+  if (bias) {
+    const bool is_shared = bias->dim() == 1 && value.dim() == 3;
+    p.bias =
+        call.numbers({"bias", is_shared ? bias->unsqueeze(1).expand({-1, p.heads}) : *bias}, a.nnz);
+  }
+  const int64_t width = value.size(-1);
+  p.width = call.padded(width);
+  p.value = call.vectors({"value", value}, a.inner, width);
+  const Tensor out = call.result(run, call.shape(a.rows, p.width));
+  return p.width == width ? out : out.narrow(-1, 0, width).clone(at::MemoryFormat::Contiguous);
+}
+
+}  // namespace spmm::ops
