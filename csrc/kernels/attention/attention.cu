@@ -55,19 +55,19 @@ class Output {
   __device__ Output(const Problem& p, const Shape& shape, const Place& place) : p_(p) {
     const int wanted = (place.panel / shape.head_panels * shape.lanes + place.lane) * kVector<T>;
     feature_ = min(wanted, p.width - kVector<T>);
-    column_ = place.has_head && wanted < p.width ? place.head * p.width + wanted : -1;
+    T* const first = static_cast<T*>(p.out) + place.head * p.width + wanted;
+    first_ = place.has_head && wanted < p.width ? reinterpret_cast<char*>(first) : nullptr;
   }
 
   __device__ int feature() const { return feature_; }
 
   __device__ void store(int row, const Part<T>& part) const {
-    if (column_ < 0) return;
+    if (first_ == nullptr) return;
     const Accumulator<T> scale = part.softmax.reciprocal();
     Pack<T, kVector<T>> result;
 #pragma unroll
     for (int i = 0; i < kVector<T>; ++i) result.at[i] = narrow<T>(scale * part.sums[i]);
-    store_streaming(static_cast<T*>(p_.out) + int64_t{row} * (p_.heads * p_.width) + column_,
-                    result);
+    store_streaming(offset(first_, row, p_.heads * p_.width * sizeof(T)), result);
   }
 
   // A warp clears those of 32 rows that have a bit.
@@ -83,7 +83,7 @@ class Output {
  private:
   const Problem& p_;
   int feature_;
-  int column_;
+  char* first_;
 };
 
 template <typename T>
@@ -157,41 +157,46 @@ class Block {
   __device__ int walk(int64_t first, int count, int slice) const {
     const Scorer<T, kScore> scorer(p_, shape_, place_);
     const HeadRows<T> values(p_.value, place_.head, output_.feature());
-    const HeadRows<T> biases(p_.bias, place_.head);
+    const HeadRows<T> biases(p_.bias, place_.head, 0, first);
     const int begin = min(place_.team * slice, count);
     const int end = min(begin + slice, count);
-    bool is_in_head = entries_[begin - 1].row == entries_[begin].row;
+    int row = entries_[begin].row;
+    bool is_in_head = entries_[begin - 1].row == row;
     int head_row = -1;
     Part<T> part = Part<T>::empty();
 #pragma unroll 1
     for (int own = begin; own < begin + slice; own += kInFlight) {
       Entry batch[kInFlight];
       Pack<T, kVector<T>> gathered[kInFlight];
-      Scalar bias[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        const int at = min(own + i, end - 1);
-        batch[i] = entries_[at];
-        gathered[i] = values.vector(batch[i].column);
-        bias[i] = p_.bias.data == nullptr ? 0 : biases.number(first + at);
+        batch[i] = entries_[min(own + i, end - 1)];
+        gathered[i] = values.vector_at_once(batch[i].column);
       }
-      const int row_after = entries_[min(own + kInFlight, end)].row;
+      // A score from vectors leaves no registers for the bias until it is done.
       Scalar sums[kInFlight];
-      scorer.score(batch, sums);
+      if (kScore != Score::kAdditive) scorer.score(batch, sums);
+      Scalar bias[kInFlight] = {};
+      if (p_.bias.data != nullptr) {
+#pragma unroll
+        for (int i = 0; i < kInFlight; ++i) bias[i] = biases.number(min(own + i, end - 1));
+      }
+      if (kScore == Score::kAdditive) scorer.score(batch, sums);
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         if (own + i >= end) break;
         if (bias[i] != -INFINITY) {
           part.add({scorer.with_bias(sums[i], bias[i]), 1}, widen(gathered[i]).at);
         }
-        const bool is_last = i + 1 == kInFlight || own + i + 1 == end;
-        if ((is_last ? row_after : batch[(i + 1) % kInFlight].row) == batch[i].row) continue;
+        const int next_row = entries_[own + i + 1].row;
+        if (next_row == row) continue;
         if (is_in_head) {
           shared_.heads[threadIdx.x] = part;
-          head_row = batch[i].row;
+          head_row = row;
         } else {
-          output_.store(batch[i].row, part);
+          output_.store(row, part);
         }
+        row = next_row;
         is_in_head = false;
         part = Part<T>::empty();
       }

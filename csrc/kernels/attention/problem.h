@@ -19,12 +19,25 @@ constexpr std::array<std::string_view, 3> kScoreNames{"dot", "additive", "gatv2"
 // The most elements in a row of an operand, over all its heads.
 constexpr int64_t kMostRowElements = 1 << 24;
 
-// Rows x heads x features. Strides count elements. Features are whole, aligned 16-byte vectors;
-// a bias, and the operands of an additive score, have one number in their place.
+// Rows x heads x features. Strides count elements, and rows lie under 4 GiB apart. Features are
+// whole, aligned 16-byte vectors; a bias, and the operands of an additive score, have one number in
+// their place.
 struct Heads {
   const void* data = nullptr;
   int64_t row_stride = 0;
   int64_t head_stride = 0;
+};
+
+// A number in both types of accumulator, so that no inner loop converts it.
+struct Factor {
+  double wide;
+  float narrow = static_cast<float>(wide);
+
+  template <typename Scalar>
+  SPMM_HOST_DEVICE Scalar as() const {
+    if constexpr (sizeof(Scalar) == 8) return wide;
+    return narrow;
+  }
 };
 
 // The index arrays are not trusted.
@@ -40,8 +53,8 @@ struct Problem {
   Heads value;   // K rows
   Heads weight;  // one row
   Heads bias;    // a row for each entry, or no data. An entry whose bias is -inf is absent.
-  double scale = 1;
-  double slope = 0;
+  Factor scale{1};
+  Factor slope{0};
 
   void* out = nullptr;  // contiguous: M x heads x width, or entries x heads
 };

@@ -28,25 +28,36 @@ struct Place {
   bool has_head;
 };
 
-// The rows of one head of an operand.
+// The rows of one head of an operand, from a feature and a row on.
 template <typename T>
 class HeadRows {
  public:
-  __device__ HeadRows(const Heads& operand, int head, int feature = 0)
-      : operand_(operand),
-        first_(static_cast<const T*>(operand.data) + head * operand.head_stride + feature) {}
+  __device__ HeadRows(const Heads& operand, int head, int feature = 0, int64_t row = 0)
+      : row_bytes_(static_cast<uint32_t>(operand.row_stride * sizeof(T))),
+        first_(pinned(reinterpret_cast<const char*>(static_cast<const T*>(operand.data) +
+                                                    row * operand.row_stride +
+                                                    head * operand.head_stride + feature))) {}
 
-  __device__ Accumulator<T> number(int64_t row) const {
-    return widen(load_global<T>(first_ + row * operand_.row_stride));
+  __device__ Accumulator<T> number(int row) const {
+    return widen(load_global<T>(offset(first_, row, row_bytes_)));
   }
 
   __device__ Pack<T, kVector<T>> vector(int row, int feature = 0) const {
-    return load_global<Pack<T, kVector<T>>>(first_ + row * operand_.row_stride + feature);
+    return load_global<Pack<T, kVector<T>>>(offset(first_ + feature * sizeof(T), row, row_bytes_));
+  }
+
+  // The compiler would move a plain load down to the branch that uses it, after earlier loads end.
+  __device__ Pack<T, kVector<T>> vector_at_once(int row) const {
+    uint4 bits;
+    asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "l"(offset(first_, row, row_bytes_)));
+    return same_bits<Pack<T, kVector<T>>>(bits);
   }
 
  private:
-  const Heads& operand_;
-  const T* first_;
+  uint32_t row_bytes_;
+  const char* first_;
 };
 
 template <typename T, Score kScore>
@@ -58,8 +69,6 @@ class Scorer {
       : p_(p),
         shape_(shape),
         first_feature_(place.lane * kVector<T>),
-        scale_(static_cast<Scalar>(p.scale)),
-        slope_(static_cast<Scalar>(p.slope)),
         query_(p.query, place.head),
         key_(p.key, place.head),
         weight_(p.weight, place.head) {}
@@ -87,11 +96,11 @@ class Scorer {
   }
 
   __device__ Scalar with_bias(Scalar sum, Scalar bias) const {
-    return kScore == Score::kAdditive ? leaky(sum + bias) : fma(scale_, sum, bias);
+    return kScore == Score::kAdditive ? leaky(sum + bias) : fma(p_.scale.as<Scalar>(), sum, bias);
   }
 
  private:
-  __device__ Scalar leaky(Scalar x) const { return x > 0 ? x : slope_ * x; }
+  __device__ Scalar leaky(Scalar x) const { return x > 0 ? x : p_.slope.as<Scalar>() * x; }
 
   __device__ void add_features(const Entry (&entries)[kInFlight], int feature,
                                Scalar (&sums)[kInFlight]) const {
@@ -122,8 +131,6 @@ class Scorer {
   const Problem& p_;
   const Shape& shape_;
   int first_feature_;
-  Scalar scale_;
-  Scalar slope_;
   HeadRows<T> query_;
   HeadRows<T> key_;
   HeadRows<T> weight_;

@@ -29,7 +29,7 @@ struct Softmax {
   // A single entry is {score, 1}. One of the factors is 1, so one exponential serves.
   SPMM_HOST_DEVICE Factors add(const Softmax& other) {
     const bool is_larger = other.largest > largest;
-    const Scalar less = exponential(is_larger ? largest - other.largest : other.largest - largest);
+    const Scalar less = exponential(-std::abs(other.largest - largest));
     const Factors factors{is_larger ? less : 1, is_larger ? 1 : less};
     total = factors.own * total + factors.other * other.total;
     if (is_larger) largest = other.largest;
@@ -37,13 +37,25 @@ struct Softmax {
   }
 
   // What turns the sums into the result. A row with no entries gives zeros.
-  SPMM_HOST_DEVICE Scalar reciprocal() const { return total == 0 ? 0 : 1 / total; }
+  SPMM_HOST_DEVICE Scalar reciprocal() const {
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(Scalar) == 4) {
+      float inverse;
+      asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(total));
+      return total == 0 ? 0 : inverse;
+    }
+#endif
+    return total == 0 ? 0 : 1 / total;
+  }
 
  private:
   SPMM_HOST_DEVICE static Scalar exponential(Scalar x) {
 #ifdef __CUDA_ARCH__
     // Its error grows only as the result becomes negligible.
-    if constexpr (sizeof(Scalar) == 4) return __expf(x);
+    if constexpr (sizeof(Scalar) == 4) {
+      asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+      return x;
+    }
 #endif
     return std::exp(x);
   }

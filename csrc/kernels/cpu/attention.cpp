@@ -149,8 +149,8 @@ class Walker {
   }
 
   const Problem p_;  // a copy, which stores to the output cannot alias
-  const Scalar scale_ = static_cast<Scalar>(p_.scale);
-  const Scalar slope_ = static_cast<Scalar>(p_.slope);
+  const Scalar scale_ = p_.scale.as<Scalar>();
+  const Scalar slope_ = p_.slope.as<Scalar>();
   Part total_;
   Part run_;
 };

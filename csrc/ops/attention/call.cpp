@@ -54,10 +54,11 @@ class AttentionCall {
   }
 
   // One number for each row and head.
-  Heads numbers(Named operand, int64_t rows) const {
+  Heads numbers(Named operand, int64_t rows) {
     check_shape(operand, shape(rows, std::nullopt));
-    const Tensor& x = operand.tensor;
-    return {x.const_data_ptr(), x.stride(0), has_heads() ? x.stride(1) : 0};
+    const Tensor& given = operand.tensor;
+    const Tensor& x = held_.emplace_back(has_near_rows(given) ? given : given.contiguous());
+    return {x.const_data_ptr(), stride_of(x, 0, 0), has_heads() ? x.stride(1) : 0};
   }
 
   // Features that are not whole, aligned vectors are copied, and padded with zeros.
@@ -69,7 +70,8 @@ class AttentionCall {
     };
     const Heads own = describe(operand.tensor);
     const Dense lines{own.data, own.row_stride, own.head_stride, operand.tensor.stride(-1)};
-    if (has_vector_rows(lines, features, problem.pattern.dtype)) return own;
+    if (has_vector_rows(lines, features, problem.pattern.dtype) && has_near_rows(operand.tensor))
+      return own;
     const Tensor copy = operand.tensor.new_zeros(shape(rows, padded(features)));
     copy.narrow(-1, 0, features).copy_(operand.tensor);
     return describe(held_.emplace_back(copy));
@@ -92,6 +94,10 @@ class AttentionCall {
   attention::Problem problem;
 
  private:
+  static bool has_near_rows(const Tensor& x) {
+    return stride_of(x, 0, 0) <= UINT32_MAX / x.element_size();
+  }
+
   bool has_heads() const { return like_.tensor.dim() == 3; }
 
   void check_shape(Named operand, at::IntArrayRef expected) const {
@@ -126,14 +132,14 @@ Tensor attention_with(RunAttention run, const Tensor& crow, const Tensor& col, c
               weight ? "no" : "a", " weight with the score '", score, "'");
   TORCH_CHECK(!scale || p.score == Score::kDot, kAttention, ": expected no scale with the score '",
               score, "'");
-  p.slope = negative_slope;
+  p.slope = {negative_slope};
   if (p.score == Score::kAdditive) {
     p.query = call.numbers({"query", query}, a.rows);
     p.key = call.numbers({"key", key}, a.inner);
   } else {
     call.read_vector_scores(query, key);
     const auto depth = static_cast<double>(std::max<int64_t>(key.size(-1), 1));
-    if (p.score == Score::kDot) p.scale = scale.value_or(1 / std::sqrt(depth));
+    if (p.score == Score::kDot) p.scale = {scale.value_or(1 / std::sqrt(depth))};
     if (weight) p.weight = call.vectors({"weight", *weight}, std::nullopt, key.size(-1));
   }
   if (bias) {
