@@ -14,6 +14,7 @@ from ._construct import from_edge_index, from_scipy
 from ._functional import addmm, mm
 from ._load import load
 from ._prepared import PreparedMatrix, prepare
+from ._routing import disable, enable
 from ._stored import operators as _stored_operators  # noqa: F401
 from ._transformers import join_transformers as _join_transformers
 
@@ -57,7 +58,9 @@ __all__ = [
     "calibrate",
     "convert_snn",
     "densify",
+    "disable",
     "distributed",
+    "enable",
     "explain",
     "from_edge_index",
     "from_scipy",
