@@ -10,6 +10,8 @@ _open_blocks: list["Switch"] = []
 
 def _set_routing(on: bool) -> bool:
     """Returns whether it was on before."""
+    if torch.compiler.is_dynamo_compiling():  # tracing the operator would already run it
+        return bool(torch.compiler.disable(_set_routing)(on))
     return bool(torch.ops.spmm._set_routing(on))
 
 

@@ -380,6 +380,21 @@ def test_compiled(device):
         assert_same(dense(o.dense, o.b), o.dense @ o.b)
 
 
+@pytest.mark.whole_process
+def test_a_switch_inside_a_compiled_function():
+    o = Operands("csr", "cpu")
+
+    @torch.compile(backend="eager")
+    def step(a, b):
+        with torch_spmm.enable():
+            return torch.sparse.mm(a, b)
+
+    assert_same(step(o.a, o.b), o.dense @ o.b)
+    assert not is_on()
+    assert watched(lambda: step(o.a, o.b))[1] == 1
+    assert not is_on()
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("layout", ["coo", "csr"])
 def test_cuda_graphs(layout):
