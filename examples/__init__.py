@@ -1,1 +1,1 @@
-"""Run one with `python -m examples.gcn` or `python -m examples.pruned_bert`."""
+"""Run one with `python -m examples.gnn` or `python -m examples.pruned_bert`."""

@@ -22,6 +22,7 @@ from ._transformers import join_transformers as _join_transformers
 _MODULES = {
     "Explanation": "._inspect",
     "calibrate": "._calibrate",
+    "convert_gnn": "._convert.graph",
     "convert_snn": "._convert.spiking",
     "densify": "._convert.pruned",
     "distributed": ".distributed",
@@ -34,6 +35,7 @@ _MODULES = {
 if _typing.TYPE_CHECKING:
     from . import distributed, nn
     from ._calibrate import calibrate
+    from ._convert.graph import convert_gnn
     from ._convert.pruned import densify, sparsify
     from ._convert.spiking import convert_snn
     from ._inspect import Explanation, explain, validate
@@ -56,6 +58,7 @@ __all__ = [
     "PreparedMatrix",
     "addmm",
     "calibrate",
+    "convert_gnn",
     "convert_snn",
     "densify",
     "disable",

@@ -1,4 +1,4 @@
-"""sparsify, and the examples."""
+"""sparsify, and its example."""
 
 import copy
 
@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 import torch_spmm
-from examples import gcn, pruned_bert
+from examples import pruned_bert
 from torch_spmm.nn import SparseLinear
 
 
@@ -98,14 +98,6 @@ def test_a_faster_dense_product_is_no_gain_from_sparsity():
     assert torch_spmm.sparsify(layer, batch=4096, allow_dense=False, report=None) is layer
 
 
-@pytest.mark.parametrize(
-    ("example", "arguments"),
-    [
-        (gcn, ["--nodes", "500"]),
-        (pruned_bert, ["--layers", "1", "--tokens", "8", "--kept", "0.01"]),
-    ],
-    ids=["gcn", "bert"],
-)
-def test_examples_match_their_originals(device, example, arguments, capsys):
-    example.main([*arguments, "--device", device])
+def test_the_example_matches_its_original(device, capsys):
+    pruned_bert.main(["--layers", "1", "--tokens", "8", "--kept", "0.01", "--device", device])
     assert "The outputs match" in capsys.readouterr().out

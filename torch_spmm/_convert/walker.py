@@ -82,6 +82,18 @@ def _matrices(layer: Module) -> dict[int, int]:
     return {id(each): each.numel() for each in sized if each.dim() > 1}
 
 
+def _sizes(
+    layers: dict[str, Module], parts: Callable[[Module], Sequence[Module]]
+) -> dict[str, dict[int, int]]:
+    """The `_matrices` of each layer that is no part of another, with those of its parts."""
+    inner = {part for layer in layers.values() for part in parts(layer)}
+    return {
+        name: {key: n for each in (layer, *parts(layer)) for key, n in _matrices(each).items()}
+        for name, layer in layers.items()
+        if layer not in inner
+    }
+
+
 def _decide(layer: Module, rules: Sequence[Rule], survey: Survey) -> Decision | None:
     for rule in rules:
         if (decision := rule(layer, survey)) is not None:
@@ -108,15 +120,22 @@ def check_model(caller: str, model: object) -> None:
 
 
 def convert(
-    model: Module, rules: Sequence[Rule], report: Report, *, one_by_one: bool = False
+    model: Module,
+    rules: Sequence[Rule],
+    report: Report,
+    *,
+    one_by_one: bool = False,
+    parts: Callable[[Module], Sequence[Module]] | None = None,
 ) -> Module:
     """In place. Every decision comes first, so an error in a rule leaves the model whole.
 
     With `one_by_one`, each layer is replaced and let go before the next is looked at. That needs
     little memory, and an error leaves a model that is converted in part.
+
+    `parts` gives the modules whose weights count as a layer's own, and which get no decision.
     """
     survey, layers = Survey(model), _layers(model)
-    sizes = {name: _matrices(layer) for name, layer in layers.items()}
+    sizes = _sizes(layers, parts or (lambda layer: ()))
     decisions = ((name, _decide(layers[name], rules, survey)) for name in sizes)
     lines, left, converted = [], [], []
     for name, decision in decisions if one_by_one else list(decisions):

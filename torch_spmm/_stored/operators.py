@@ -1,7 +1,8 @@
 """The private operators that exported programs hold calls of.
 
 `_prepared_product`, `_prepared_general`, `_prepared_general_into`, `_transposed_values`,
-`_tile_linear`, `_spike_product`, `_lif` and `_gemm_into` are current, and may only gain arguments
+`_tile_linear`, `_spike_product`, `_lif`, `_gemm_into`, `_csr_product`, `_edges_as_csr`,
+`_entry_rows`, `_entry_weights` and `_scaled_by_degree` are current, and may only gain arguments
 with defaults. This defines those that earlier releases exported.
 """
 
