@@ -262,6 +262,12 @@ def test_errors(changes, message):
         ops.csr_attention(**{"a": small_a(), **_operands(small_a(), "dot"), **changes})
 
 
+def test_checked_invariants_name_the_row(device):
+    a = csr([0, 1, 1, 1], [4], [1], (3, 4), device)
+    with torch.sparse.check_sparse_tensor_invariants(), pytest.raises(RuntimeError, match="row 0"):
+        ops.csr_attention(a, **_operands(a, "dot"))
+
+
 def test_backward_raises(device):
     a = small_a(device)
     operands = _operands(a, "dot")

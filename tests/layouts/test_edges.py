@@ -78,9 +78,9 @@ def test_a_sorted_edge_index(device, by):
         ([0, 1], False, r"shape \(2, E\)"),
     ],
 )
-def test_bad_edges(edges, is_sorted, message):
-    with pytest.raises(RuntimeError, match=message):
-        ops._edges_as_csr(torch.tensor(edges), 3, 3, 0, False, is_sorted)
+def test_bad_edges(device, edges, is_sorted, message):
+    with torch.sparse.check_sparse_tensor_invariants(), pytest.raises(RuntimeError, match=message):
+        ops._edges_as_csr(torch.tensor(edges, device=device), 3, 3, 0, False, is_sorted)
 
 
 @pytest.mark.parametrize("in_float64", [False, True])

@@ -1,5 +1,7 @@
 #include "ops/attention/call.h"
 
+#include <ATen/Context.h>
+
 #include <cmath>
 
 #include "ops/common/arguments.h"
@@ -31,6 +33,9 @@ class AttentionCall {
     a.nnz = col.size(0);
     TORCH_CHECK(a.nnz == 0 || (a.rows > 0 && a.inner > 0), op, ": expected no entries in a ",
                 a.rows, " x ", a.inner, " matrix, but got ", a.nnz);
+    if (crow.is_cuda() && at::globalContext().checkSparseTensorInvariants() == true) {
+      validate_indices(op, crow, col, a.inner);
+    }
     a.crow = indices_of(held_.emplace_back(crow.contiguous()));
     a.col = indices_of(held_.emplace_back(col.contiguous()));
     problem.heads = has_heads() ? checked_size(op, like.tensor.size(1)) : 1;

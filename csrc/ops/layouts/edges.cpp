@@ -1,5 +1,7 @@
 #include "ops/layouts/edges.h"
 
+#include <ATen/Context.h>
+
 namespace spmm::ops {
 namespace {
 
@@ -38,6 +40,9 @@ std::vector<Tensor> edges_as_csr(const EdgeKernels& kernels, const Tensor& edge_
       " of shape ", edge_index.sizes());
   TORCH_CHECK(0 <= loops && loops <= std::min(rows, columns), kEdges, ": cannot add ", loops,
               " loops to a graph from ", columns, " nodes to ", rows);
+  if (edge_index.is_cuda() && at::globalContext().checkSparseTensorInvariants() == true) {
+    EdgesAsCsr::call(edge_index.cpu(), rows, columns, 0, reverses, is_sorted);  // raises on a fault
+  }
   const Tensor given = stride_of(edge_index, 1, 1) == 1 ? edge_index : edge_index.contiguous();
   const auto end_of_edges = [&](bool is_second) {
     const int64_t skipped = is_second ? given.stride(0) * given.element_size() : 0;
