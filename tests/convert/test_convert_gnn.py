@@ -368,3 +368,15 @@ def test_bad_calls_raise(name):
             ours(x, index, size=(NODES + 1, NODES))
         with pytest.raises(ValueError, match="integer type"):
             ours(x, index.float())
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_an_infinity_survives_a_replaced_self_loop(device, weighted):
+    original, x = layer("gcn", device), random(device, NODES, WIDTH)
+    x[1, 0] = torch.inf
+    edge_index = torch.tensor([[1, 1, 0], [1, 1, 1]], device=device)
+    arguments = x, edge_index, x.new_tensor([2, 2, 3]) if weighted else None
+    with torch.no_grad():
+        expected, result = original(*arguments), converted(original)(*arguments)
+    assert expected[1].isinf().all()
+    torch.testing.assert_close(result, expected)

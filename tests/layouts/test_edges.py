@@ -40,6 +40,14 @@ def test_rows_keep_the_order_of_their_edges(device, index, loops, count, sources
     _assert_graph(ops._edges_as_csr(edges, *sizes, False, True), edges, targets, loops)
 
 
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_parked_loops(device, is_sorted):
+    edges = torch.tensor([[0, 1, 1, 1], [0, 0, 1, 1]], device=device)
+    crow, col, _, order = ops._edges_as_csr(edges, 2, 2, 2, False, is_sorted, True)
+    assert (crow.tolist(), col.tolist()) == ([0, 2, 3, 6], [1, 0, 1, 0, 1, 1])
+    assert order.tolist() == [1, 4, 5, 0, 2, 3]
+
+
 def test_columns_past_32_bits(device):
     edges = torch.tensor([[1 << 33, 5, 7], [2, 0, 2]], device=device)
     found = ops._edges_as_csr(edges, 3, 1 << 34, 0, False, False)
@@ -105,6 +113,7 @@ def test_fakes(device):
     weights = torch.rand(25, device=device)
     for op, given in (
         (ops._edges_as_csr, arguments),
+        (ops._edges_as_csr, (*arguments, True)),
         (ops._entry_weights, (row, col, order, weights, 5, 1, 1, 0, True)),
         (ops._scaled_by_degree, (crow, row, col, weights)),
     ):

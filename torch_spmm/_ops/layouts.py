@@ -39,7 +39,8 @@ def _bsr_product(crow: Tensor, col: Tensor, values: Tensor, b: Tensor, *others: 
 def _edges_as_csr(
     edge_index: Tensor, rows: int, columns: int, loops: int, *options: bool
 ) -> list[Tensor]:
-    count = edge_index.shape[1] + loops
+    count, parks_loops = edge_index.shape[1] + loops, any(options[2:])
+    rows = rows + int(parks_loops)
     is_small = count < 1 << 31 and rows < 1 << 31 and columns < 1 << 31
     dtype = torch.int32 if is_small else torch.int64
     return [edge_index.new_empty(length, dtype=dtype) for length in (rows + 1, *[count] * 3)]

@@ -25,11 +25,15 @@ struct Edges {
 
 // Checks the edges, and writes the row and the number of each. If the given ones are sorted by
 // target, the loops go between them, and nothing is left to sort.
+//
+// Removing the given loops would make the number of entries depend on the device's data. They can
+// be parked instead, in one more row that the caller leaves out of its result.
 struct ListEdges {
   Edges edges;
   int64_t rows;
   int64_t columns;
   bool is_sorted;
+  bool parks_loops;  // only where the edges are not taken as sorted
   NewIndices row;
   NewIndices order;
 
@@ -51,7 +55,7 @@ struct ListEdges {
       }
       place += target < edges.loops ? target : edges.loops;
     }
-    row.set(0, place, target);
+    row.set(0, place, parks_loops && edge < edges.given && source == target ? rows : target);
     order.set(0, place, edge);
     return nullptr;
   }
@@ -90,8 +94,8 @@ struct Reals {
   }
 };
 
-// A weight for each entry. Removing the given loops would make the number of entries depend on the
-// device's data, so a caller gives them a weight that has no effect.
+// A weight for each entry. The given loops may get one of their own, such as a bias that masks
+// them.
 struct WeighEntries {
   Indices row;
   Indices col;

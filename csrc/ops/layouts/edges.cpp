@@ -32,7 +32,8 @@ void check_weights(const Tensor& weights, const Tensor& row) {
 }  // namespace
 
 std::vector<Tensor> edges_as_csr(const EdgeKernels& kernels, const Tensor& edge_index, int64_t rows,
-                                 int64_t columns, int64_t loops, bool reverses, bool is_sorted) {
+                                 int64_t columns, int64_t loops, bool reverses, bool is_sorted,
+                                 bool parks_loops) {
   const at::ScalarType type = edge_index.scalar_type();
   TORCH_CHECK(
       (type == at::kInt || type == at::kLong) && edge_index.dim() == 2 && edge_index.size(0) == 2,
@@ -40,8 +41,9 @@ std::vector<Tensor> edges_as_csr(const EdgeKernels& kernels, const Tensor& edge_
       " of shape ", edge_index.sizes());
   TORCH_CHECK(0 <= loops && loops <= std::min(rows, columns), kEdges, ": cannot add ", loops,
               " loops to a graph from ", columns, " nodes to ", rows);
+  // The CPU raises on a fault, where a GPU would fail an assertion.
   if (edge_index.is_cuda() && at::globalContext().checkSparseTensorInvariants() == true) {
-    EdgesAsCsr::call(edge_index.cpu(), rows, columns, 0, reverses, is_sorted);  // raises on a fault
+    EdgesAsCsr::call(edge_index.cpu(), rows, columns, 0, reverses, is_sorted, false);
   }
   const Tensor given = stride_of(edge_index, 1, 1) == 1 ? edge_index : edge_index.contiguous();
   const auto end_of_edges = [&](bool is_second) {
@@ -51,22 +53,27 @@ std::vector<Tensor> edges_as_csr(const EdgeKernels& kernels, const Tensor& edge_
   };
   const layouts::Edges edges{end_of_edges(reverses), end_of_edges(!reverses), given.size(1), loops};
   const int64_t count = edges.count();
+  const int64_t all_rows = rows + (parks_loops ? 1 : 0);
+  is_sorted &= !parks_loops;
   const at::TensorOptions options =
-      given.options().dtype(index_type(std::max({count, rows, columns})));
+      given.options().dtype(index_type(std::max({count, all_rows, columns})));
 
   Tensor row = given.new_empty({count}, options);
   Tensor order = given.new_empty({count}, options);
   if (count > 0) {
-    kernels.list({{edges, rows, columns, is_sorted, to_fill(row), to_fill(order)}, 1, {row}, {}});
+    kernels.list({{edges, rows, columns, is_sorted, parks_loops, to_fill(row), to_fill(order)},
+                  1,
+                  {row},
+                  {}});
   }
   if (count > 0 && !is_sorted && row.scalar_type() == at::kInt) {
-    kernels.sort(row, order, static_cast<int>(rows));
+    kernels.sort(row, order, static_cast<int>(all_rows));
   } else if (!is_sorted && row.scalar_type() == at::kLong) {
     std::tie(row, order) = row.sort(/*stable=*/std::optional(true), /*dim=*/0);
   }
-  const Tensor crow = given.new_empty({rows + 1}, options);
+  const Tensor crow = given.new_empty({all_rows + 1}, options);
   const Tensor col = given.new_empty({count}, options);
-  const layouts::RowPointers pointers{indices_of(row), count, rows, to_fill(crow)};
+  const layouts::RowPointers pointers{indices_of(row), count, all_rows, to_fill(crow)};
   kernels.compress({{pointers, edges, indices_of(order), to_fill(col)}, 1, {crow}, {}});
   return {crow, col, row, order};
 }

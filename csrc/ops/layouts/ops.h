@@ -23,10 +23,10 @@ using TransposedValues =
 
 using BsrProduct = Operator<"spmm::_bsr_product", "torch_spmm.mm", GeneralProduct>;
 
-using EdgesAsCsr =
-    Operator<"spmm::_edges_as_csr", "torch_spmm",
-             std::vector<Tensor>(const Tensor& edge_index, c10::SymInt rows, c10::SymInt columns,
-                                 c10::SymInt loops, bool reverses, bool is_sorted)>;
+using EdgesAsCsr = Operator<"spmm::_edges_as_csr", "torch_spmm",
+                            std::vector<Tensor>(const Tensor& edge_index, c10::SymInt rows,
+                                                c10::SymInt columns, c10::SymInt loops,
+                                                bool reverses, bool is_sorted, bool parks_loops)>;
 
 using EntryWeights =
     Operator<"spmm::_entry_weights", "torch_spmm",

@@ -33,7 +33,7 @@ TORCH_LIBRARY_FRAGMENT(spmm, m) {
   // edge_index[0] to edge_index[1], unless it reverses them; `is_sorted` is said of their targets.
   family.without_gradient<EdgesAsCsr>(
       "_edges_as_csr(Tensor edge_index, SymInt rows, SymInt columns, SymInt loops, bool reverses, "
-      "bool is_sorted) -> Tensor[]");
+      "bool is_sorted, bool parks_loops=False) -> Tensor[]");
   // `weights` goes by edge number, added loops included. The result is float32 or float64.
   family.forward_only<EntryWeights>(
       "_entry_weights(Tensor row, Tensor col, Tensor order, Tensor? weights, SymInt loops, "

@@ -83,8 +83,8 @@ class Adjacency:
         places = torch.arange(others.shape[0], device=others.device)
         return torch.stack((_ops._entry_rows.default(pointers, places), others))
 
-    def pattern(self, loops: int = 0) -> Pattern:
-        options = self.targets, self.sources, loops, self.reverses, self.is_sorted
+    def pattern(self, loops: int = 0, *, parks_loops: bool = False) -> Pattern:
+        options = self.targets, self.sources, loops, self.reverses, self.is_sorted, parks_loops
         return shared(self.graph, self.indices, options, lambda: Pattern(self._edges(), *options))
 
     def arrays(self) -> tuple[Tensor, ...]:

@@ -1,7 +1,7 @@
 """A graph's edges as CSR arrays, and the values that layers give their entries.
 
 Removing the given self loops would need a wait for the device. So where PyG replaces them by its
-own, they stay, with a value that has no effect.
+own, attention masks them, and a product parks them in one more row, which it drops from its result.
 """
 
 import math
@@ -29,10 +29,9 @@ class Pattern:
     row: Tensor
     order: Tensor
 
-    def __init__(
-        self, edges: Tensor, rows: int, columns: int, loops: int, reverses: bool, is_sorted: bool
-    ) -> None:
-        arrays = _ops._edges_as_csr.default(edges, rows, columns, loops, reverses, is_sorted)
+    def __init__(self, edges: Tensor, rows: int, columns: int, loops: int, *options: bool) -> None:
+        """The arguments are those of `_edges_as_csr`."""
+        arrays = _ops._edges_as_csr.default(edges, rows, columns, loops, *options)
         self.crow, self.col, self.row, self.order = arrays
         self.loops = loops
         self._kept: dict[tuple[str, torch.dtype], Tensor] = {}
@@ -65,34 +64,32 @@ class Pattern:
         return ones
 
     def normalized(self, dtype: torch.dtype) -> Tensor:
-        """D^-1/2 A D^-1/2 of edges without weights, whose loops the new ones replace."""
+        """D^-1/2 A D^-1/2 of edges without weights."""
         if (values := self._kept.get(("normalized", dtype))) is None:
-            weights = self._weights(dtype, given_loop=0.0 if self.loops else None)
-            values = self._kept["normalized", dtype] = self._scaled(weights, dtype)
+            values = self._kept["normalized", dtype] = self._scaled(self._weights(dtype), dtype)
         return values
 
     def _last_loops(self) -> Tensor:
-        """The edge number of each node's last given loop, or -1."""
+        """The edge number of each node's last parked loop, or -1."""
         if (last := self._kept.get(("last loops", torch.int64))) is None:
-            is_other = (self.row != self.col) | (self.order >= self.order.shape[0] - self.loops)
-            numbers = self.order.long().masked_fill(is_other, -1)
+            numbers = self.order.long().masked_fill(self.row != self.loops, -1)
             last = numbers.new_full((self.loops,), -1)
-            last.scatter_reduce_(0, self.row.long(), numbers, "amax")
+            last.scatter_reduce_(0, self.col.long(), numbers, "amax")
             self._kept["last loops", torch.int64] = last
         return last
 
     def normalized_weights(self, weights: Tensor, fill: float, *, adds_to_loops: bool) -> Tensor:
         """D^-1/2 A D^-1/2, where a new loop weighs `fill`.
 
-        Unless it adds to a node's given loops, it replaces them and takes the weight of the last.
+        Unless it adds to a node's given loops, it takes the weight of the last parked one.
         """
-        dtype, given_loop = weights.dtype, None
+        dtype = weights.dtype
         if self.loops and adds_to_loops:
             weights = pad(weights, (0, self.loops), value=fill)
         elif self.loops:
             loop_weights = pad(weights, (0, 1), value=fill)[self._last_loops()]
-            weights, given_loop = torch.cat((weights, loop_weights)), 0.0
-        return self._scaled(self._weights(dtype, weights, given_loop=given_loop), dtype)
+            weights = torch.cat((weights, loop_weights))
+        return self._scaled(self._weights(dtype, weights), dtype)
 
     def _repeats(self) -> Tensor:
         """Whether an earlier entry joins the same two different nodes."""

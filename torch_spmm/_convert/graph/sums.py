@@ -105,7 +105,9 @@ class GCNConv(Converted, pyg.GCNConv):
             options = self.improved, self.add_self_loops, self.flow, x.dtype
             self._cached_edge_index = gcn_norm(for_pyg(graph), weights, adjacency.sources, *options)
             return self._served(x, graph, weights)
-        pattern = adjacency.pattern(adjacency.sources if self.add_self_loops else 0)
+        loops = adjacency.sources if self.add_self_loops else 0
+        parks = loops > 0 and not adjacency.is_matrix
+        pattern = adjacency.pattern(loops, parks_loops=parks)
         if adjacency.weights is None:  # PyG then ignores `improved`
             values = pattern.normalized(x.dtype)
         else:
@@ -113,9 +115,8 @@ class GCNConv(Converted, pyg.GCNConv):
             values = pattern.normalized_weights(adjacency.weights, fill, adds_to_loops=adds)
 
         def product(b: Tensor, reduce: str, bias: Tensor | None) -> Tensor:
-            return _product(
-                pattern.crow, pattern.col, values, b, bias, 1.0, 1.0, None, None, reduce
-            )
+            out = _product(pattern.crow, pattern.col, values, b, bias, 1.0, 1.0, None, None, reduce)
+            return out.narrow(-2, 0, loops).contiguous() if parks else out
 
         return self._transformed(x, reduce, product)
 
