@@ -298,7 +298,7 @@ def test_it_is_captured_and_its_memory_does_not_grow_with_the_edges():
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     expected = ops.csr_attention(a, **operands)
-    assert torch.cuda.max_memory_allocated() - before < expected.nbytes + 4e6
+    assert torch.cuda.max_memory_allocated() - before < expected.nbytes + 7e6
     replay = captured(lambda: ops.csr_attention(a, **operands))
     operands["value"] *= 2
     assert torch.equal(replay(), 2 * expected)

@@ -1,6 +1,6 @@
 // Scores, softmax and the sum of the values in one pass.
 //
-// Blocks take equal shares of the entries, and teams equal slices of a stage, whatever the rows. A
+// Blocks take equal shares of the work, and teams equal slices of a stage, whatever the rows. A
 // team walks its slice with an online softmax. Where a row ends, its parts are added in a fixed
 // order: those of earlier teams and stages in shared memory, and those of earlier blocks by a
 // second kernel. Bound by the gather of keys and values from L2. choice.h describes the teams.
@@ -31,6 +31,21 @@ struct Part {
   }
 
   __device__ void add(const Part& other) { add(other.softmax, other.sums); }
+
+  // Several entries at once, for which the sums are scaled only once.
+  template <int N>
+  __device__ void add_entries(const Scalar (&scores)[N], const Pack<T, kVector<T>> (&values)[N]) {
+    Scalar weights[N];
+    const Scalar own = softmax.add_entries(scores, weights);
+#pragma unroll
+    for (int i = 0; i < kVector<T>; ++i) sums[i] *= own;
+#pragma unroll
+    for (int entry = 0; entry < N; ++entry) {
+      const auto wide = widen(values[entry]);
+#pragma unroll
+      for (int i = 0; i < kVector<T>; ++i) sums[i] = fma(weights[entry], wide.at[i], sums[i]);
+    }
+  }
 };
 
 // The row that ends in a share and began in an earlier one.
@@ -88,6 +103,7 @@ class Output {
 
 template <typename T>
 struct Shared {
+  Boundary bounds[2];
   Entry entries[kStageEntries];
   Part<T> heads[kThreads];    // of the row that ends in a slice and began before it
   Part<T> tails[kThreads];    // of the row that is open at a slice's end
@@ -108,29 +124,32 @@ class Block {
         output_(p, shape, place_) {}
 
   __device__ void run() {
-    Share<T> share(p_, shape_, place_.share);
-    const bool notes_split = threadIdx.x == 0 && place_.panel == 0 && shape_.shares > 1;
-    if (notes_split) scratch_.rows[place_.share].row = -1;
+    Share<T> share(p_, shape_, place_.share, shared_.bounds);
+    if (threadIdx.x == kThreads - 1 && place_.panel == 0 && shape_.shares > 1) {
+      scratch_.rows[place_.share] = split_row(share);
+    }
+    if (threadIdx.x < kWarp) shared_.carried[0][threadIdx.x] = Part<T>::empty();
     int turn = 0;
-    for (int64_t first = share.begin(); first < share.end(); first += shape_.stage, turn ^= 1) {
-      const int count = static_cast<int>(min(share.end() - first, int64_t{shape_.stage}));
+    for (int64_t first = share.begin(); first < share.end(); turn ^= 1) {
+      const int count = share.stage_length(first);
       share.stage(entries_, first, count);
-      if (first == share.begin() && threadIdx.x < kWarp) {
-        shared_.carried[0][threadIdx.x] = Part<T>::empty();
-      }
       __syncthreads();
-      if (first == share.begin()) {
-        split_row_ = entries_[-1].row == entries_[0].row ? entries_[0].row : -1;
-        if (notes_split && split_row_ >= 0) note_split(share.end());
-      }
       const int slice = (count + shape_.teams - 1) / shape_.teams;
       const int head_row = walk(first, count, slice);
       __syncthreads();
-      if (head_row >= 0) finish(head_row, with_earlier(shared_.heads, head_row, slice, turn));
+      first += count;
+      if (head_row >= 0) {
+        const Part<T> whole = with_earlier(shared_.heads, head_row, slice, turn);
+        if (head_row == share.continued_row()) {
+          scratch_.heads[scratch_slot()] = whole;
+        } else {
+          output_.store(head_row, whole);
+        }
+      }
       if (place_.team == (count - 1) / slice && entries_[count].row == entries_[count - 1].row) {
         const Part<T> open = with_earlier(shared_.tails, entries_[count].row, slice, turn);
-        (first + count < share.end() ? shared_.carried[turn ^ 1][place_.slot]
-                                     : scratch_.tails[scratch_slot()]) = open;
+        (first < share.end() ? shared_.carried[turn ^ 1][place_.slot]
+                             : scratch_.tails[scratch_slot()]) = open;
       }
       __syncthreads();
     }
@@ -143,19 +162,22 @@ class Block {
  private:
   using Scalar = Accumulator<T>;
 
+  static constexpr int kInFlight = tuning(kScore).in_flight;
+
   __device__ int scratch_slot() const { return blockIdx.x * shape_.team_threads() + place_.slot; }
 
-  __device__ void note_split(int64_t share_end) const {
-    if (index_at(p_.pattern.crow, split_row_ + 1) > share_end) return;
-    const int64_t first_share = index_at(p_.pattern.crow, split_row_) / shape_.share;
-    scratch_.rows[place_.share] = {
-        split_row_, static_cast<int>(max(min(first_share, int64_t{place_.share}), int64_t{0}))};
+  __device__ SplitRow split_row(const Share<T>& share) const {
+    const int row = share.continued_row();
+    if (row < 0 || index_at(p_.pattern.crow, row + 1) > share.end()) return {-1, 0};
+    const int64_t start = index_at(p_.pattern.crow, row) + int64_t{kRowCost} * row;
+    return {row,
+            static_cast<int>(max(min(start / shape_.share, int64_t{place_.share}), int64_t{0}))};
   }
 
   // Stores the rows that lie within the team's slice. Gives the row that ends in it and began
   // before it, or -1. All teams take the same number of rounds.
   __device__ int walk(int64_t first, int count, int slice) const {
-    const Scorer<T, kScore> scorer(p_, shape_, place_);
+    const Scorer<T, kScore, kInFlight> scorer(p_, shape_, place_);
     const HeadRows<T> values(p_.value, place_.head, output_.feature());
     const HeadRows<T> biases(p_.bias, place_.head, 0, first);
     const int begin = min(place_.team * slice, count);
@@ -182,11 +204,21 @@ class Block {
         for (int i = 0; i < kInFlight; ++i) bias[i] = biases.number(min(own + i, end - 1));
       }
       if (kScore == Score::kAdditive) scorer.score(batch, sums);
+      bool is_inside_row = own + kInFlight <= end && entries_[own + kInFlight].row == row;
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        sums[i] = scorer.with_bias(sums[i], bias[i]);
+        is_inside_row &= bias[i] != -INFINITY;
+      }
+      if (is_inside_row) {
+        part.add_entries(sums, gathered);
+        continue;
+      }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         if (own + i >= end) break;
         if (bias[i] != -INFINITY) {
-          part.add({scorer.with_bias(sums[i], bias[i]), 1}, widen(gathered[i]).at);
+          part.add({sums[i], 1}, widen(gathered[i]).at);
         }
         const int next_row = entries_[own + i + 1].row;
         if (next_row == row) continue;
@@ -215,14 +247,6 @@ class Block {
     return part;
   }
 
-  __device__ void finish(int row, const Part<T>& part) const {
-    if (row == split_row_) {
-      scratch_.heads[scratch_slot()] = part;
-    } else {
-      output_.store(row, part);
-    }
-  }
-
   const Problem& p_;
   const Shape& shape_;
   const Scratch<T>& scratch_;
@@ -230,11 +254,10 @@ class Block {
   Entry* const entries_;
   const Place place_;
   const Output<T> output_;
-  int split_row_ = -1;
 };
 
 template <typename T, Score kScore>
-__global__ void __launch_bounds__(kThreads, resident_blocks(kScore))
+__global__ void __launch_bounds__(kThreads, tuning(kScore).blocks)
     attention_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape,
                      const __grid_constant__ Scratch<T> scratch) {
   __shared__ Shared<T> shared;
@@ -278,7 +301,7 @@ void launch_attention(const Problem& p, const Gpu& gpu, const Context& context) 
       context.allocate(2 * slots * sizeof(Part<T>) + shape.shares * sizeof(SplitRow)));
   const Scratch<T> scratch{reinterpret_cast<SplitRow*>(parts + 2 * slots), parts, parts + slots};
   const LaunchShape blocks{dim3(shape.blocks()), kThreads};
-  prefer_l1<attention_kernel<T, kScore>>(resident_blocks(kScore), sizeof(Shared<T>) + 16, gpu);
+  prefer_l1<attention_kernel<T, kScore>>(tuning(kScore).blocks, sizeof(Shared<T>), gpu);
   launch("attention", attention_kernel<T, kScore>, blocks, context.stream, p, shape, scratch);
   if (shape.shares == 1) return;
   launch("joining rows", join_kernel<T>, blocks, context.stream, p, shape, scratch);

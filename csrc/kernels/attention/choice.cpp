@@ -30,17 +30,17 @@ Shape choose(const Problem& p, const Gpu& gpu) {
   shape.panels = shape.head_panels * parts(p.width / vector_elements(a.dtype), shape.lanes);
   shape.teams = kThreads / shape.team_threads();
 
-  // One wave of blocks, or two where that leaves each a few stages, as they then even out. In a
-  // small problem a team gets two rounds of loads. These are estimates.
-  const int64_t work = a.nnz + a.rows / 4;
-  const int64_t wave = int64_t{gpu.multiprocessors} * resident_blocks(p.score);
-  const int64_t waves = work > 4 * wave * kStageEntries / shape.panels ? 2 : 1;
+  // A wave of blocks for each stage and a half, up to four, as more waves even out. In a small
+  // problem a team gets two rounds of loads.
+  const auto [in_flight, blocks] = p.width == 0 ? kScoresAlone : tuning(p.score);
+  const int64_t work = a.nnz + kRowCost * a.rows;
+  const int64_t wave = int64_t{gpu.multiprocessors} * blocks;
+  const int64_t waves =
+      std::clamp<int64_t>(work / wave * shape.panels / (3 * kStageEntries / 2), 1, 4);
   const int64_t most = std::max<int64_t>(waves * wave / shape.panels, 1);
-  shape.shares = static_cast<int>(
-      std::clamp<int64_t>(ceil_div(work, int64_t{2} * kInFlight * shape.teams), 1, most));
-  shape.share = std::max<int64_t>(ceil_div(a.nnz, shape.shares), 1);
-  shape.share_rows = ceil_div(a.rows, shape.shares);
-  shape.stage = parts(shape.share, parts(shape.share, kStageEntries - 2));
+  shape.shares =
+      static_cast<int>(std::min(ceil_div(work, int64_t{2} * in_flight * shape.teams), most));
+  shape.share = ceil_div(work, shape.shares);
   return shape;
 }
 

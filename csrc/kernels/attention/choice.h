@@ -6,15 +6,28 @@
 namespace spmm::attention {
 
 constexpr int kThreads = 256;
-constexpr int kInFlight = 4;         // the entries whose operands a lane loads together
 constexpr int kStageEntries = 1024;  // with one before the stage and one after it
 
-// The blocks that a multiprocessor holds. A score from vectors needs more registers.
-constexpr int resident_blocks(Score score) { return score == Score::kAdditive ? 4 : 3; }
+// Row r starts at crow[r] + kRowCost * r on the line of work that blocks share. On the real graphs,
+// a cost of 3 is 2% slower and one of 6 is 8% slower.
+constexpr int kRowCost = 1;
+
+// The entries whose operands a lane loads together, and the blocks that a multiprocessor holds.
+// Each was the best of seven pairs on the real graphs on an H100.
+struct Tuning {
+  int in_flight;
+  int blocks;
+};
+
+constexpr Tuning kScoresAlone{2, 5};
+
+constexpr Tuning tuning(Score score) {
+  return score == Score::kAdditive ? Tuning{4, 4} : Tuning{2, 3};
+}
 
 // A group of `lanes` threads takes one head of an entry, with a vector of features for each lane. A
 // team has a group for each head of a panel, and at most 32 threads. A block takes one panel of one
-// share of the entries, a stage at a time.
+// share of the work, a stage of entries at a time.
 struct Shape {
   int lanes;
   int panel_heads;
@@ -22,9 +35,7 @@ struct Shape {
   int head_panels;
   int panels;  // wider values than a group holds take more, each of which scores again
   int shares;
-  int stage;           // entries
-  int64_t share;       // entries
-  int64_t share_rows;  // whose pointers the share's first panel checks
+  int64_t share;  // of the line of work
 
   SPMM_HOST_DEVICE int team_threads() const { return lanes * panel_heads; }
   SPMM_HOST_DEVICE int blocks() const { return shares * panels; }

@@ -9,7 +9,7 @@ namespace spmm::attention {
 // Writes the dot products of the entries.
 void run_sddmm(const Problem& problem, const Gpu& gpu, const Context& context);
 
-// Needs values with features. Its scratch is bounded by the card's size: under 3 MB on an H100.
+// Needs values with features. Its scratch is bounded by the card's size: under 6 MB on an H100.
 void run_attention(const Problem& problem, const Gpu& gpu, const Context& context);
 
 }  // namespace spmm::attention

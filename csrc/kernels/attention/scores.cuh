@@ -60,7 +60,7 @@ class HeadRows {
   const char* first_;
 };
 
-template <typename T, Score kScore>
+template <typename T, Score kScore, int kInFlight>
 class Scorer {
  public:
   using Scalar = Accumulator<T>;

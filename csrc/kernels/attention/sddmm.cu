@@ -1,6 +1,6 @@
 // The dot product of each entry's two rows.
 //
-// Blocks take equal shares of the entries, and their teams take four neighbouring entries each, so
+// Blocks take equal shares of the work, and their teams take neighbouring entries, so
 // that the rows of the query come from L1. Bound by the gather of the keys from L2.
 #include "kernels/attention/run.h"
 #include "kernels/attention/scores.cuh"
@@ -9,21 +9,23 @@
 namespace spmm::attention {
 namespace {
 
-constexpr int kBlocks = resident_blocks(Score::kDot);
+constexpr int kInFlight = kScoresAlone.in_flight;
+constexpr int kBlocks = kScoresAlone.blocks;
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads, kBlocks)
     sddmm_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape) {
   __shared__ Entry staged[kStageEntries];
+  __shared__ Boundary bounds[2];
   Entry* const entries = staged + 1;
   await_previous_kernel();
   admit_next_kernel();
   const Place place(p, shape);
-  Share<T> share(p, shape, place.share);
-  const Scorer<T, Score::kDot> scorer(p, shape, place);
+  Share<T> share(p, shape, place.share, bounds);
+  const Scorer<T, Score::kDot, kInFlight> scorer(p, shape, place);
 
-  for (int64_t first = share.begin(); first < share.end(); first += shape.stage) {
-    const int count = static_cast<int>(min(share.end() - first, int64_t{shape.stage}));
+  for (int64_t first = share.begin(); first < share.end();) {
+    const int count = share.stage_length(first);
     share.stage(entries, first, count);
     __syncthreads();
     T* const out = static_cast<T*>(p.out) + first * p.heads + place.head;
@@ -42,6 +44,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
       }
     }
     __syncthreads();
+    first += count;
   }
   if (place.panel == 0) share.check_rows([](int64_t, unsigned) {});
   share.report("spmm::sddmm");
@@ -52,7 +55,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
 void run_sddmm(const Problem& p, const Gpu& gpu, const Context& context) {
   const Shape shape = choose(p, gpu);
   dispatch_dtype(p.pattern.dtype, [&]<typename T>(Type<T>) {
-    prefer_l1<sddmm_kernel<T>>(kBlocks, sizeof(Entry) * (kStageEntries + 2), gpu);
+    prefer_l1<sddmm_kernel<T>>(kBlocks, sizeof(Entry) * kStageEntries + 2 * sizeof(Boundary), gpu);
     launch("sddmm", sddmm_kernel<T>, {dim3(shape.blocks()), kThreads}, context.stream, p, shape);
   });
 }

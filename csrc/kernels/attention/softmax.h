@@ -36,6 +36,17 @@ struct Softmax {
     return factors;
   }
 
+  // Gives the factor for the sums so far, and the weight of each entry.
+  template <int N>
+  SPMM_HOST_DEVICE Scalar add_entries(const Scalar (&scores)[N], Scalar (&weights)[N]) {
+    const Scalar before = largest;
+    for (const Scalar score : scores) largest = std::fmax(largest, score);
+    const Scalar own = exponential(before - largest);
+    total *= own;
+    for (int i = 0; i < N; ++i) total += weights[i] = exponential(scores[i] - largest);
+    return own;
+  }
+
   // What turns the sums into the result. A row with no entries gives zeros.
   SPMM_HOST_DEVICE Scalar reciprocal() const {
 #ifdef __CUDA_ARCH__

@@ -10,46 +10,51 @@
 namespace spmm::attention {
 
 struct alignas(8) Entry {
-  int row;  // -1 before the matrix's first entry, and after its last
+  int row;  // -1 beside a share that starts or ends where a row does
   int column;
+};
+
+// Where a share of the line of work starts.
+struct Boundary {
+  int64_t entry;
+  int row;      // the one at that place, or M at the line's end
+  bool splits;  // whether that row has entries on both sides
 };
 
 template <typename T>
 class Share {
  public:
-  // A whole block makes it together.
-  __device__ Share(const Problem& p, const Shape& shape, int index)
-      : a_(p.pattern),
-        matrix_(p.pattern, 0),
-        index_(index),
-        share_rows_(shape.share_rows),
-        begin_(min(index * shape.share, a_.nnz)),
-        end_(min(begin_ + shape.share, a_.nnz)) {
-    const int64_t position = begin_ + int64_t{threadIdx.x} * (a_.col.is_int64 ? 16 : 32);
-    if (position < end_) prefetch(column_address(position));
-    // Two warps search at once, to within the pointers of one or two cache lines.
-    __shared__ int64_t bounds[2];
+  // A whole block makes it together, and two of its warps search at once.
+  __device__ Share(const Problem& p, const Shape& shape, int index, Boundary (&bounds)[2])
+      : a_(p.pattern), matrix_(p.pattern, 0), bounds_(bounds) {
     const int warp = threadIdx.x / kWarp;
     if (warp < 2) {
-      const csr::Span rows = matrix_.rows_around(warp == 0 ? begin_ - 1 : end_, kWarp);
-      if (lane_index() == 0) bounds[warp] = warp == 0 ? rows.begin : rows.end;
+      const Boundary found = boundary(shape, index + warp);
+      if (lane_index() == 0) bounds[warp] = found;
     }
     __syncthreads();
-    first_row_ = static_cast<int>(bounds[0]);
-    rows_ = static_cast<int>(max(bounds[1] - bounds[0], int64_t{1}));
   }
 
-  __device__ int64_t begin() const { return begin_; }
-  __device__ int64_t end() const { return end_; }
+  __device__ int64_t begin() const { return bounds_[0].entry; }
+  __device__ int64_t end() const { return bounds_[1].entry; }
 
-  // Checks the pointers of this share's part of all the rows, which has nothing to do with its
-  // entries. For each 32, a warp calls `body(first_row, bits)` with a bit for each empty one.
+  // The row that began in an earlier share, or -1.
+  __device__ int continued_row() const { return bounds_[0].splits ? bounds_[0].row : -1; }
+
+  // The entries of the stage that starts at `first`. The last two stages are equally long.
+  __device__ int stage_length(int64_t first) const {
+    constexpr int kMost = kStageEntries - 2;
+    const int left = static_cast<int>(min(end() - first, int64_t{2 * kMost}));
+    return left <= kMost ? left : left / 2;
+  }
+
+  // Checks the pointers of the share's rows. For each 32, a warp calls `body(first_row, bits)` with
+  // a bit for each empty one. Whatever the boundaries are, every row lies between two of them.
   template <typename Body>
   __device__ void check_rows(const Body& body) {
-    const int64_t end = min((index_ + 1) * share_rows_, a_.rows);
-    const int64_t start = index_ * share_rows_ + threadIdx.x / kWarp * kWarp;
-    for (int64_t first = start; first < end; first += kThreads) {
-      const int64_t row = first + lane_index();
+    const int end = bounds_[1].row;
+    for (int first = bounds_[0].row + threadIdx.x / kWarp * kWarp; first < end; first += kThreads) {
+      const int row = first + lane_index();
       body(first, __ballot_sync(kAllLanes, row < end && matrix_.span(row).length() == 0));
     }
   }
@@ -61,14 +66,18 @@ class Share {
     int rows[kEach];
     const auto position = [&](int i) { return first - 1 + threadIdx.x + i * kThreads; };
     const auto is_wanted = [&](int i) { return threadIdx.x + i * kThreads < count + 2; };
-    const auto exists = [&](int i) { return position(i) >= 0 && position(i) < a_.nnz; };
+    const int64_t low = begin() - (bounds_[0].splits ? 1 : 0);
+    const int64_t high = end() + (bounds_[1].splits ? 1 : 0);
+    const auto exists = [&](int i) { return position(i) >= low && position(i) < high; };
+    const int first_row = bounds_[0].row;
+    const int end_row = min(bounds_[1].row + 1, static_cast<int>(a_.rows));
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       columns[i] = is_wanted(i) && exists(i) ? index_at(a_.col, position(i)) : 0;
-      rows[i] = first_row_;
+      rows[i] = first_row;
     }
     // Each search keeps the last row that starts at or before its entry, among `left` from rows[i].
-    for (int left = rows_; left > 1; left -= left / 2) {
+    for (int left = end_row - first_row; left > 1; left -= left / 2) {
 #pragma unroll
       for (int i = 0; i < kEach; ++i) {
         if (is_wanted(i) && matrix_.pointer(rows[i] + left / 2) <= position(i)) rows[i] += left / 2;
@@ -91,18 +100,20 @@ class Share {
   }
 
  private:
-  __device__ const char* column_address(int64_t position) const {
-    return static_cast<const char*>(a_.col.data) + position * (a_.col.is_int64 ? 8 : 4);
+  __device__ Boundary boundary(const Shape& shape, int index) const {
+    if (index == 0) return {0, 0, false};
+    if (index == shape.shares) return {a_.nnz, static_cast<int>(a_.rows), false};
+    const int64_t place = index * shape.share;
+    const int64_t row = matrix_.rows_around(place, 1, kRowCost).begin;
+    const csr::Span span = matrix_.fetch_span(row);
+    const int64_t end = min(span.end, a_.nnz);
+    const int64_t entry = max(min(place - kRowCost * row, end), int64_t{0});
+    return {entry, static_cast<int>(row), entry > max(span.begin, int64_t{0}) && entry < end};
   }
 
   const csr::Problem& a_;
   csr::Matrix<T> matrix_;
-  int index_;
-  int64_t share_rows_;
-  int64_t begin_;
-  int64_t end_;
-  int first_row_;  // the staged entries lie in `rows_` rows from this one
-  int rows_;
+  const Boundary (&bounds_)[2];
   int faults_ = 0;
 };
 

@@ -114,13 +114,14 @@ class Matrix {
   }
 
   // Finds a range of at most `slack` rows, among them the one that holds the entry at `position`. A
-  // whole warp calls this together, and narrows the range 32-fold with each round of loads.
-  __device__ Span rows_around(int64_t position, int slack) const {
+  // whole warp calls this together, and narrows the range 32-fold with each round of loads. With a
+  // `row_cost`, the position lies on a line on which row r starts at crow[r] + row_cost * r.
+  __device__ Span rows_around(int64_t position, int slack, int row_cost = 0) const {
     Span rows{0, p_.rows};
     while (rows.length() > slack) {
       const int64_t step = (rows.length() + kWarp - 1) >> 5;
       const int64_t probe = rows.begin + (threadIdx.x % kWarp + 1) * step;
-      const bool passed = probe < rows.end && pointer(probe) <= position;
+      const bool passed = probe < rows.end && pointer(probe) <= position - row_cost * probe;
       rows.begin += __popc(__ballot_sync(kAllLanes, passed)) * step;
       rows.end = min(rows.end, rows.begin + step);
     }
