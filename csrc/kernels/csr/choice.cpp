@@ -64,17 +64,17 @@ std::optional<std::pair<Kernel, double>> dense_winner(const Problem& p, const Gp
 Pick pick_for_vector(const Problem& p, const Gpu& gpu) {
   const int64_t entries = p.nnz * p.batch;
   if (!has_32_bit_row_stride(p)) return {Kernel::kStaged, "the elements of b lie far apart"};
-  if (entries > 3'500'000 || !suits_scan(p)) {
-    return {Kernel::kStream, "b is a vector, so reading a is most of the work"};
-  }
-  if (p.mean_row() >= 512 && has_few_long_rows(p, gpu)) return kLongRows;
+  const bool is_large = entries > 3'500'000 || !suits_scan(p);
+  if (!is_large && p.mean_row() >= 512 && has_few_long_rows(p, gpu)) return kLongRows;
   // At 1/16 dense no row is over 16 times the mean, and 8 rows a multiprocessor keep the card busy.
   const bool is_dense = entries > 1'000'000 && 16 * p.mean_row() >= static_cast<double>(p.inner);
-  const bool is_even = p.longest_row >= 0 && static_cast<double>(p.longest_row) <= 2 * p.mean_row();
+  const bool is_even =
+      !is_large && p.longest_row >= 0 && static_cast<double>(p.longest_row) <= 2 * p.mean_row();
   if ((is_dense || is_even) && p.mean_row() >= 128 &&
       p.rows * p.batch >= int64_t{gpu.multiprocessors} * 8) {
     return {Kernel::kVector, "b is a vector, the rows are long, and none is far above the mean"};
   }
+  if (is_large) return {Kernel::kStream, "b is a vector, so reading a is most of the work"};
   return {Kernel::kScan, "b is a vector, and one short launch is fastest"};
 }
 

@@ -33,8 +33,6 @@ struct Problem {
   // The entries of the longest row, where `a` was prepared, and else -1. If untrue it costs only
   // time.
   int64_t longest_row = -1;
-  Plan plan;
-  bool may_expand = true;  // whether the rule may choose a kernel that multiplies absent entries
 
   void* out = nullptr;  // rows x width
   int64_t out_batch_stride = 0;
@@ -45,6 +43,9 @@ struct Problem {
   bool stores_plainly = false;
   // Set by `run`: b is an interleaved copy (repacked.h). Only staged, panel and join can take one.
   bool interleaved = false;
+
+  bool may_expand = true;  // whether the rule may choose a kernel that multiplies absent entries
+  Plan plan;
 
   // Whether the columns and values of every item can be read in aligned vectors.
   bool has_aligned_entries() const {

@@ -14,7 +14,6 @@
 #include "kernels/common/launch.cuh"
 #include "kernels/csr/epilogue.cuh"
 #include "kernels/csr/kernels.h"
-#include "kernels/csr/warm.cuh"
 
 namespace spmm::csr {
 namespace {
@@ -190,9 +189,8 @@ struct Block {
 template <typename T, int N, typename Op>
 __global__ void __launch_bounds__(kThreads, 4)
     rows_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape,
-                const Partials partials, const __grid_constant__ Warming warming) {
+                const Partials partials) {
   __shared__ typename Block<T, N, Op>::Shared shared;
-  if (threadIdx.x == kThreads - 1 && blockIdx.y == 0) warming.start(blockIdx.x);
   await_previous_kernel();
   admit_next_kernel();
   Block<T, N, Op> block{p, shape, shared, Matrix<T>(p, blockIdx.z)};
@@ -228,7 +226,7 @@ void launch_rows(const Problem& p, const Choice& choice, const Partials& partial
   dispatch_total(p.dtype, choice.vector, p.reduce,
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
                    launch("the row kernel", rows_kernel<T, N, Op>, {grid, kThreads}, stream, p,
-                          shape, partials, warming_of(p, grid.x, kMostWarmedInPassing));
+                          shape, partials);
                  });
 }
 
