@@ -1,7 +1,7 @@
 // The rule that picks a CSR kernel; docs/kernels.md states it in words. The thresholds were fitted
 // on Hopper, and only the whole rule has a score: on an H100, its choice is within 10% of the best
-// forced kernel in 115 of the 120 cases of the sweep of unusual shapes, with which it was tuned,
-// and 21% off at worst. Each threshold by itself is an estimate.
+// forced kernel in 113 of the 120 cases of the sweep of unusual shapes, with which it was tuned,
+// and 49% off at worst. Each threshold by itself is an estimate.
 #include "kernels/csr/choice.h"
 
 #include <sstream>
