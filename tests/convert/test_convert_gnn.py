@@ -143,6 +143,10 @@ def test_edge_index_objects(device, name, flow):
     original, x = layer(name, device, flow=flow), random(device)
     ours, index = converted(original), EdgeIndex(edges(device), sparse_size=(NODES, NODES))
     for each in (index, EdgeIndex(edges(device)), index.sort_by("row")[0], index.sort_by("col")[0]):
+        is_fused = name == "graph" and each.is_sorted_by_col
+        if is_fused and flow == "target_to_source":
+            check(original.float(), x.float(), each, served=False)
+            continue
         with torch.no_grad():
             with calls_of_pyg() as calls:
                 result = ours(x, each)

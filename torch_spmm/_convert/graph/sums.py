@@ -171,7 +171,9 @@ class GraphConv(Converted, pyg.GraphConv):
     original = pyg.GraphConv
 
     def forward(self, x: Any, edge_index: Any, edge_weight: Any = None, size: Any = None) -> Tensor:
-        if (call := _read_call(self, x, edge_index, edge_weight, size)) is None:
+        # On an EdgeIndex that is sorted by column, PyG's fused path ignores a reversed flow.
+        is_odd = self.flow != "source_to_target" and getattr(edge_index, "is_sorted_by_col", False)
+        if is_odd or (call := _read_call(self, x, edge_index, edge_weight, size)) is None:
             return super().forward(x, for_pyg(edge_index), edge_weight, size)
         adjacency, reduce, source, root = call
         of_neighbours, of_root = member(self, "lin_rel"), member(self, "lin_root")
