@@ -14,6 +14,7 @@
 #include "kernels/common/launch.cuh"
 #include "kernels/csr/epilogue.cuh"
 #include "kernels/csr/kernels.h"
+#include "kernels/csr/warm.cuh"
 
 namespace spmm::csr {
 namespace {
@@ -189,7 +190,7 @@ struct Block {
 template <typename T, int N, typename Op>
 __global__ void __launch_bounds__(kThreads, 4)
     rows_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape,
-                const Partials partials) {
+                const Partials partials, const __grid_constant__ Warming warming) {
   __shared__ typename Block<T, N, Op>::Shared shared;
   await_previous_kernel();
   admit_next_kernel();
@@ -198,6 +199,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   if (index < 0) {
     block.take_chunk(partials);
   } else if (1 << shape.log_team == kThreads) {
+    if (threadIdx.x == kThreads - 1 && blockIdx.y == 0) warming.start(index);
     block.take_row_together(index);
   } else {
     block.take_rows(index);
@@ -226,7 +228,7 @@ void launch_rows(const Problem& p, const Choice& choice, const Partials& partial
   dispatch_total(p.dtype, choice.vector, p.reduce,
                  [&]<typename T, int N, typename Op>(Type<Total<T, N, Op>>) {
                    launch("the row kernel", rows_kernel<T, N, Op>, {grid, kThreads}, stream, p,
-                          shape, partials);
+                          shape, partials, warming_of(p, shape.row_blocks, kMostWarmedInPassing));
                  });
 }
 
