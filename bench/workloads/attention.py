@@ -19,7 +19,7 @@ _KEYS = (keys.MATRIX, keys.SIZE, keys.SPARSITY, keys.WIDTH, keys.DTYPE, keys.EAG
 
 
 def _near(exact: Tensor, size: Tensor) -> Callable[[Tensor], None]:
-    """A check within some roundings of `size`, which holds the magnitude of each element's terms."""
+    """A check within some roundings of `size`, the magnitude of each element's terms."""
 
     def check(result: Tensor) -> None:
         info = torch.finfo(result.dtype)

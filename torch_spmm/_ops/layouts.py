@@ -1,4 +1,4 @@
-"""The conversions of PyTorch's other sparse layouts and of edges, and the product with a BSR matrix."""
+"""Conversions from edges and PyTorch's other sparse layouts, and the product with BSR."""
 
 import torch
 from torch import Tensor
