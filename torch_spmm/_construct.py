@@ -69,7 +69,7 @@ def _sizes(count: int, largest: int, stated: Stated) -> tuple[int, int]:
 
 
 @overload
-def from_edge_index(  # type: ignore[overload-overlap]
+def from_edge_index(
     edge_index: Tensor,
     num_nodes: NodeCount | None = None,
     edge_weight: Tensor | None = None,

@@ -94,7 +94,8 @@ DenseShape expand_shape(const Problem& p, const Gpu& gpu, int generation,
 const char* dense_obstacle(const Problem& p, Kernel kernel, int generation) {
   if (p.reduce != Reduce::kSum && p.reduce != Reduce::kMean) return "it takes only sums and means";
   if (p.batch != 1) return "it takes no batch";
-  if (!fits_32_bits(p) || p.inner == 0 || p.inner > 65'535 * kWindow || p.width > 1 << 22) {
+  if (!fits_32_bits(p) || p.inner == 0 || p.inner > int64_t{65'535} * kWindow ||
+      p.width > 1 << 22) {
     return "it needs b to have 1 to 4 million rows and columns, and a under 2^31 rows";
   }
   if (kernel == Kernel::kTensor) {

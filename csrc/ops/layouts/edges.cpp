@@ -80,7 +80,7 @@ std::vector<Tensor> edges_as_csr(const EdgeKernels& kernels, const Tensor& edge_
 
 JobCall<layouts::WeighEntries> weigh_entries_call(const Tensor& row, const Tensor& col,
                                                   const Tensor& order, const MaybeTensor& weights,
-                                                  c10::SymInt loops, double edge, double added_loop,
+                                                  int64_t loops, double edge, double added_loop,
                                                   std::optional<double> given_loop,
                                                   bool in_float64) {
   check_entries(row, {&col, &order});
@@ -92,7 +92,7 @@ JobCall<layouts::WeighEntries> weigh_entries_call(const Tensor& row, const Tenso
                                   .col = indices_of(col),
                                   .order = indices_of(order),
                                   .entries = row.size(0),
-                                  .given = row.size(0) - loops.expect_int(),
+                                  .given = row.size(0) - loops,
                                   .by_number = weights ? reals_of(by_number) : layouts::Reals{},
                                   .edge = edge,
                                   .added_loop = added_loop,

@@ -20,7 +20,7 @@ std::vector<Tensor> edges_as_csr(const EdgeKernels& kernels, const Tensor& edge_
 
 JobCall<layouts::WeighEntries> weigh_entries_call(const Tensor& row, const Tensor& col,
                                                   const Tensor& order, const MaybeTensor& weights,
-                                                  c10::SymInt loops, double edge, double added_loop,
+                                                  int64_t loops, double edge, double added_loop,
                                                   std::optional<double> given_loop,
                                                   bool in_float64);
 
@@ -28,11 +28,11 @@ JobCall<layouts::ScaleByDegree> scale_by_degree_call(const Tensor& crow, const T
                                                      const Tensor& col, const Tensor& weights);
 
 template <typename Runner>
-std::vector<Tensor> edges_as_csr_with(const Tensor& edge_index, c10::SymInt rows,
-                                      c10::SymInt columns, c10::SymInt loops, bool reverses,
-                                      bool is_sorted, bool parks_loops) {
-  return edges_as_csr({Runner::run, Runner::sort_edges, Runner::run}, edge_index, rows.expect_int(),
-                      columns.expect_int(), loops.expect_int(), reverses, is_sorted, parks_loops);
+std::vector<Tensor> edges_as_csr_with(const Tensor& edge_index, int64_t rows, int64_t columns,
+                                      int64_t loops, bool reverses, bool is_sorted,
+                                      bool parks_loops) {
+  return edges_as_csr({Runner::run, Runner::sort_edges, Runner::run}, edge_index, rows, columns,
+                      loops, reverses, is_sorted, parks_loops);
 }
 
 template <typename Runner>
