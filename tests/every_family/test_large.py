@@ -33,6 +33,16 @@ def test_huge_output(kernel):
     assert (result.view(-1, 5, 256) == b).all()
 
 
+def test_huge_output_of_a_nearly_dense_matrix():
+    rows, length = 8_388_700, 20
+    crow = torch.arange(rows + 1, device="cuda", dtype=torch.int32) * length
+    period = crow[:5, None] // length + crow[:length] // length
+    b = (torch.arange(64 * 256) % 97).view(64, 256).to(**HALF)
+    values = torch.ones(rows * length, **HALF)
+    result = csr_mm_arrays(crow, period.flatten().repeat(rows // 5), values, b)
+    assert (result.view(-1, 5, 256) == b[period].sum(1)).all()
+
+
 @pytest.mark.parametrize("kernel", [None, "vector", "staged"])
 def test_more_than_2_31_entries(kernel):
     nnz = (1 << 31) + 5000
