@@ -161,7 +161,7 @@ def _randn(*shape):
 # Sizes at which the operands have left L2 already; each does `scale` times the work.
 GROWING = {
     "csr_mm": lambda s: partial(ops.csr_mm, _graph(1_000_000 * s), _randn(1_000_000 * s, 64)),
-    "prepare": lambda s: partial(torch_spmm.prepare, _graph(100_000 * s)),
+    "prepare": lambda s: partial(torch_spmm.prepare, _graph(300_000 * s)),
     "spgemm": _spgemm,
     "tile_mm": lambda s: partial(
         ops.tile_mm, _randn(2048 * s, 2048), random_tiles((2048, 2048), 32, 0.2, "cuda")
