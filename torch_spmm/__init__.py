@@ -27,6 +27,7 @@ _MODULES = {
     "densify": "._convert.pruned",
     "distributed": ".distributed",
     "explain": "._inspect",
+    "from_nir": "._nir",
     "nn": ".nn",
     "sparsify": "._convert.pruned",
     "validate": "._inspect",
@@ -39,6 +40,7 @@ if _typing.TYPE_CHECKING:
     from ._convert.pruned import densify, sparsify
     from ._convert.spiking import convert_snn
     from ._inspect import Explanation, explain, validate
+    from ._nir import from_nir
 else:
 
     def __getattr__(name: str) -> object:
@@ -66,6 +68,7 @@ __all__ = [
     "enable",
     "explain",
     "from_edge_index",
+    "from_nir",
     "from_scipy",
     "load",
     "mm",

@@ -1,5 +1,6 @@
 """Chooses each layer's path by timing it."""
 
+import copy
 from collections.abc import Sequence
 from functools import partial
 
@@ -62,13 +63,16 @@ def _twin(layer: HasPaths) -> HasPaths:
         vars(twin)[kind] = {
             k: None if v is None else v.clone() for k, v in vars(layer)[kind].items()
         }
+    if "matrix" in layer._modules:
+        vars(twin)["_modules"] = layer._modules | {"matrix": copy.deepcopy(layer.matrix)}
     return twin
 
 
 def _fastest(layer: HasPaths, inputs: Sequence[Tensor]) -> str:
     """Times copies, so that the weights leave the cache as they do in a whole model."""
-    on_gpu = layer.weight.is_cuda
-    count = _timing.copies_needed(layer.weight.nbytes + inputs[0].nbytes) if on_gpu else 1
+    tensors = [*layer.parameters(), *layer.buffers(), inputs[0]]
+    on_gpu = inputs[0].is_cuda
+    count = _timing.copies_needed(sum(each.nbytes for each in tensors)) if on_gpu else 1
     twins = [_twin(layer) for _ in range(count)]
     turns = range(max(count, len(inputs)))
     calls = [partial(twins[i % count].forward, inputs[i % len(inputs)].clone()) for i in turns]
@@ -77,7 +81,7 @@ def _fastest(layer: HasPaths, inputs: Sequence[Tensor]) -> str:
         for twin in twins:
             twin.path = path
         if on_gpu:
-            with torch.cuda.device(layer.weight.device):
+            with torch.cuda.device(inputs[0].device):
                 times[path] = _timing.graph_time(calls, replays=5)
         else:
             times[path] = _timing.wall_time(calls, cuda=False, rounds=3)

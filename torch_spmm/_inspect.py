@@ -11,7 +11,7 @@ from ._functional import Matrix, are_sparse, as_tensor, is_dense, sparse_first
 from ._prepared import PreparedOperand
 from ._prepared.storage import Operands
 from ._sparse_product import row_sizes
-from .nn import GraphAggregate, SparseLinear, TileSparseLinear
+from .nn import GraphAggregate, SparseLinear, SpikeLinear, TileSparseLinear
 from .nn._paths import HasPaths
 
 _Layer = SparseLinear | GraphAggregate | HasPaths
@@ -37,17 +37,22 @@ def _cast(tensor: Tensor) -> Tensor:
 
 
 def _explain_activations(layer: HasPaths, x: Tensor) -> Explanation:
-    x, weight = _cast(x), _cast(layer.weight)
-    if weight.dim() > 2:  # a 1x1 convolution
-        x, weight = x.movedim(1 - weight.dim(), -1), weight.flatten(1)
+    has_matrix = layer.weight is None
+    if isinstance(layer, SpikeLinear) and has_matrix:
+        x, weight = _cast(x), _cast(layer.matrix.values.new_empty(())).expand(layer.matrix.T.shape)
+    else:
+        x, weight = _cast(x), _cast(layer.weight)
+    if weight.dim() > 2 and layer.path == "auto":
+        return Explanation("dense", "a convolution is PyTorch's own until it is calibrated")
     if isinstance(layer, TileSparseLinear) and layer.path == "pipelined":
         columns = x.reshape(-1, x.shape[-1]).t()
         return Explanation(*torch.ops.spmm._tile_explain(weight, columns, False, *card_of(x)))
     if layer.path != "auto":
         return Explanation(layer.path, "it is the layer's path")
     if not x.is_cuda:
-        return Explanation("auto", "the CPU takes events below a firing rate of 1/8, else dense")
-    return Explanation(*torch.ops.spmm._spike_explain(x, weight.t(), *card_of(x)))
+        limit = "unless very many fire" if has_matrix else "below a firing rate of 1/8"
+        return Explanation("auto", f"the CPU takes events {limit}, else dense")
+    return Explanation(*torch.ops.spmm._spike_explain(x, weight.t(), *card_of(x), has_matrix))
 
 
 def _explain_prepared(matrix: Operands, b: Tensor, *options: object) -> Explanation:

@@ -23,5 +23,21 @@ def sparing(
     return lambda tensor: tensor if any(tensor is each for each in spared) else fn(tensor)
 
 
+def keeping_wide(
+    wide: Sequence[Tensor | None], fn: Callable[[Tensor], Tensor]
+) -> Callable[[Tensor], Tensor]:
+    """A function for `Module._apply` that does not make some tensors halves.
+
+    It is for the parameters of neurons: in bfloat16 a decay of 0.999 would be 1.
+    """
+
+    def moved(tensor: Tensor) -> Tensor:
+        result = fn(tensor)
+        is_too_narrow = result.element_size() < 4 and any(tensor is each for each in wide)
+        return tensor.to(result.device) if is_too_narrow else result
+
+    return moved
+
+
 def describe(tensor: Tensor) -> str:
     return f"{tensor.dtype} of shape {tuple(tensor.shape)}"

@@ -283,7 +283,7 @@ def test_storing(device, name, conversions):
     ours.load_state_dict(original.state_dict())
     data = pickle.dumps(check(original, x, index, ours=ours))
     texts = {text for _, text, _ in pickletools.genops(data) if isinstance(text, str)}
-    assert {each for each in texts if "torch_spmm" in each} == {"torch_spmm._stored.graph"}
+    assert {each for each in texts if "torch_spmm" in each} == {"torch_spmm._stored.converted"}
     check(original, x, index, ours=pickle.loads(data))
     assert len(conversions) == 2
     plain = two(name, device)

@@ -44,6 +44,52 @@ def test_a_snntorch_sequential_takes_the_whole_sequence(device, reset, delay):
     assert_same_spikes(torch.cat([first, fast.stream(x[10:], state)[0][0]]), spikes)
 
 
+OTHERS = {
+    "Synaptic": lambda **rule: leaky(snn.Synaptic, alpha=torch.rand(20), **rule),
+    "Synaptic, not delayed": lambda **rule: leaky(
+        snn.Synaptic, alpha=0.6, reset_delay=False, **rule
+    ),
+    "RSynaptic": lambda **rule: leaky(snn.RSynaptic, alpha=0.6, linear_features=20, **rule),
+    "Lapicque": lambda **rule: leaky(
+        snn.Lapicque, beta=False, R=2.0, C=1.5, time_step=0.75, **rule
+    ),
+    "Lapicque that overshoots": lambda **rule: leaky(snn.Lapicque, beta=0.3, **rule),
+}
+
+
+@pytest.mark.parametrize("reset", ["subtract", "zero", "none"])
+@pytest.mark.parametrize("make", OTHERS.values(), ids=OTHERS)
+def test_snntorchs_other_neurons(device, make, reset):
+    rule = {"reset_mechanism": reset, "init_hidden": True}
+    layers = nn.Linear(30, 20), make(**rule), nn.Linear(20, 20), make(output=True, **rule)
+    model, x = nn.Sequential(*layers).to(device), currents(30, device=device)
+    model[2].weight *= 4
+    expected = by_steps(model, x)
+    fast, lines = converted(model)
+    assert lines[-1].startswith("in all: left 0 of")
+    head, state = fast.stream(x[:10])
+    chunks = tuple(map(torch.cat, zip(head, fast.stream(x[10:], state)[0], strict=True)))
+    for neuron_layer in converted(model, inplace=True)[0][1::2]:
+        neuron_layer.reset_mem()
+    for result in (pickle.loads(pickle.dumps(fast))(x), chunks, by_steps(model, x)):
+        assert_same_spikes(result[0], expected[0])
+        torch.testing.assert_close(result, expected)
+
+
+def test_synaptic_neurons_take_their_state_as_arguments(device):
+    plain, recurrent = OTHERS["Synaptic"]().to(device), OTHERS["RSynaptic"]().to(device)
+    x, spk, syn, mem = currents(20, device=device)[:4] / 3
+
+    def calls():
+        plain.reset_mem()
+        return plain(x, mem=mem), plain(x, syn, mem), recurrent(x, spk, syn, mem), recurrent(x)
+
+    expected = calls()
+    converted(nn.ModuleList([plain, recurrent]))
+    assert type(plain) is not snn.Synaptic
+    torch.testing.assert_close(calls(), expected)
+
+
 class _OwnLoop(nn.Module):
     def __init__(self, reset):
         super().__init__()
@@ -80,6 +126,8 @@ NODES = {
     "lif": lambda: neuron.LIFNode(v_threshold=0.3),
     "soft": lambda: neuron.LIFNode(tau=3.0, v_reset=None, v_threshold=0.3),
     "undecayed": lambda: neuron.LIFNode(tau=4.0, decay_input=False, v_reset=-0.2, v_threshold=0.3),
+    "parametric": lambda: neuron.ParametricLIFNode(3.0, v_reset=-0.1, v_threshold=0.3),
+    "parametric undecayed": lambda: neuron.ParametricLIFNode(decay_input=False, v_threshold=0.3),
     "if": lambda: neuron.IFNode(v_reset=0.1),
     "soft if": lambda: neuron.IFNode(v_reset=None),
 }
@@ -107,9 +155,7 @@ def test_spikingjelly(device, node, mode):
     expected, x = run(model, x), x.to(device)
     functional.reset_net(model.to(device))
     fast, lines = converted(model)
-    assert [line for line in lines if ": left:" in line] == [
-        "3: left: it is not a plain 1x1 convolution"
-    ]
+    assert lines[-1] == "in all: left 0 of 5 layers, with 0.0% of the weights"
     assert_same_spikes(fast(x), expected)
 
     assert converted(model, inplace=True)[0] is model
@@ -122,10 +168,10 @@ def test_spikingjelly(device, node, mode):
 def test_what_cannot_be_converted_is_named_and_still_runs(device):
     model = nn.Sequential(
         nn.Linear(30, 30),
-        snn.Synaptic(0.5, 0.5, spike_grad=step, init_hidden=True),
+        snn.Alpha(0.9, 0.5, threshold=0.1, spike_grad=step, init_hidden=True),
         leaky(state_quant=torch.round, init_hidden=True),
         nn.Linear(30, 30),
-        neuron.ParametricLIFNode(v_threshold=0.2),
+        neuron.QIFNode(v_threshold=0.2, v_reset=0.0),
     ).to(device)
     model[3].forward = lambda x: 2 * x
     x = currents(30, device=device)
@@ -133,10 +179,10 @@ def test_what_cannot_be_converted_is_named_and_still_runs(device):
     fast, lines = converted(model)
     assert lines == [
         "0: converted: faster on many spikes at once",
-        "1: left: no rule converts its class, Synaptic",
+        "1: left: no rule converts its class, Alpha",
         "2: left: it has inhibition or a quantised state",
         "3: left: its forward was replaced",
-        "4: left: no rule converts its class, ParametricLIFNode",
+        "4: left: no rule converts its class, QIFNode",
         "in all: left 4 of 5 layers, with 50.0% of the weights",
     ]
     for _ in range(2):

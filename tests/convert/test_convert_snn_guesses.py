@@ -187,7 +187,7 @@ def test_parts_of_a_batch_and_of_time_are_sequences():
     assert_equal([fast(part) for part in x.split(5)][1], fast(x[5:10].clone()))
 
 
-@pytest.mark.parametrize("node", [neuron.LIFNode, neuron.ParametricLIFNode])
+@pytest.mark.parametrize("node", [neuron.LIFNode, neuron.ParametricLIFNode, neuron.KLIFNode])
 def test_a_multi_step_model_is_not_continued_or_reset_unasked(device, node):
     layers = [layer.Linear(8, 8, step_mode="m"), node(v_threshold=0.3, step_mode="m")]
     (model, fast, _), x = pair(layers, device), currents(8, device=device)

@@ -1,8 +1,4 @@
-"""lif, recurrent_lif and their layers, against a loop in float64.
-
-Inputs are small multiples of 1/8 and the decay is 1/2, so for a few steps the arithmetic is exact,
-and membranes often land right on the threshold.
-"""
+"""lif, recurrent_lif and their layers, against a loop in float64."""
 
 import copy
 import io
@@ -11,6 +7,7 @@ import pickle
 import pytest
 import safetensors.torch
 import torch
+from neuron_support import check, eighths, loop, weights
 from support import assert_equal, csr, poison_free_memory
 
 from torch_spmm.nn import LIF, RecurrentLIF
@@ -19,81 +16,47 @@ lif = torch.ops.spmm.lif
 recurrent_lif = torch.ops.spmm.recurrent_lif
 
 
-def _eighths(*shape, low=-4, high=12, device="cpu", dtype=torch.float32):
-    return (torch.randint(low, high, shape) / 8).to(device, dtype)
-
-
-def _weights(width, device, dtype=torch.float32):
-    kept = torch.rand(width, width) < 20 / width
-    return (_eighths(width, width, low=-3, high=3) * kept).to(device, dtype)
-
-
-def _loop(x, beta, threshold, weight=None, *, bias=0, alpha=1, offset=0, v_reset=0,
-          reset="subtract", timing="delayed", inclusive=False):  # fmt: skip
-    def fires(v):
-        return (v >= threshold if inclusive else v > threshold).double()
-
-    sets = reset in ("zero", "refractory")
-    v, s, spikes = torch.full_like(x[0].double(), v_reset * sets), 0 * x[0].double(), []
-    for step in x.double():
-        current = step + bias + (0 if weight is None else s @ weight.double())
-        r = fires(v) * (timing != "immediate")
-        h = beta * (v - (reset == "zero") * r * (v - v_reset)) + alpha * current + offset
-        h = h - r * {"subtract": threshold, "refractory": h - v_reset}.get(reset, 0)
-        s = fires(h)
-        drop = h - v_reset if sets else threshold * (reset == "subtract")
-        v = h - (timing != "delayed") * (s - r) * drop
-        spikes.append(s)
-    return torch.stack(spikes), v
-
-
-def _check(result, expected):
-    assert 0.01 < expected[0].mean() < 0.9
-    assert_equal(result[0], expected[0])
-    assert_equal(result[1][0], expected[1])
-
-
 @pytest.mark.parametrize("inclusive", [False, True])
 @pytest.mark.parametrize("timing", ["delayed", "immediate", "corrected"])
 @pytest.mark.parametrize("reset", ["subtract", "zero", "refractory", "none"])
 def test_every_rule(device, reset, timing, inclusive):
     rule = {"reset": reset, "timing": timing, "inclusive": inclusive}
     rule |= {"alpha": 2, "offset": -0.25, "v_reset": -0.5}
-    x, weight = _eighths(12, 3, 50, device=device), _weights(50, device)
-    _check(lif(x, 0.5, 1.0, **rule), _loop(x, 0.5, 1, **rule))
-    _check(recurrent_lif(x, weight, 0.5, 1.0, **rule), _loop(x, 0.5, 1, weight, **rule))
+    x, weight = eighths(12, 3, 50, device=device), weights(50, device)
+    check(lif(x, 0.5, 1.0, **rule), loop(x, 0.5, 1, **rule))
+    check(recurrent_lif(x, weight, 0.5, 1.0, **rule), loop(x, 0.5, 1, weight, **rule))
 
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("shape", [(19,), (19, 70), (19, 2, 3, 5, 7), (5, 40, 4000)], ids=str)
 def test_any_shape_with_parameters_for_each_neuron(device, dtype, shape):
-    x = _eighths(*shape, device=device, dtype=dtype)
+    x = eighths(*shape, device=device, dtype=dtype)
     beta = torch.randint(2, shape[-1:] if len(shape) > 1 else (), device=device).to(dtype)
-    threshold = 1 + _eighths(*shape[2:3], *(1,) * (len(shape) - 3), low=0, device=device)
+    threshold = 1 + eighths(*shape[2:3], *(1,) * (len(shape) - 3), low=0, device=device)
     beta = beta + (beta.dim() == 0) * (1 - beta)
     poison_free_memory(device, x.numel())
     result = lif(x, beta, threshold, bias=0.125 * threshold)
     assert (result[0].dtype, result[0].is_contiguous()) == (dtype, True)
-    _check(result, _loop(x, beta, threshold, bias=0.125 * threshold))
+    check(result, loop(x, beta, threshold, bias=0.125 * threshold))
     assert_equal(lif(x, beta, threshold, bias=0.125 * threshold, counts=True)[0], result[0].sum(0))
 
 
 @pytest.mark.parametrize("layout", [torch.strided, torch.sparse_csr], ids=["dense", "csr"])
 def test_autocast_changes_nothing(device, dtype, layout):
-    x, weight = _eighths(9, 3, 50, device=device, dtype=dtype), _weights(50, device, dtype)
+    x, weight = eighths(9, 3, 50, device=device, dtype=dtype), weights(50, device, dtype)
     given = weight if layout == torch.strided else weight.to_sparse_csr()
     with torch.autocast(device, torch.bfloat16):
         results = lif(x, 0.5, 1.0), recurrent_lif(x, given, 0.5, 1.0)
-    _check(results[0], _loop(x, 0.5, 1))
-    _check(results[1], _loop(x, 0.5, 1, weight))
+    check(results[0], loop(x, 0.5, 1))
+    check(results[1], loop(x, 0.5, 1, weight))
 
 
 def test_any_strides(device):
-    x = _eighths(6, 12, 80, device=device)
+    x = eighths(6, 12, 80, device=device)
     for view in (x.transpose(0, 1), x[:, :, 1::2], x.permute(1, 2, 0), x[0, :4].expand(9, 4, 80)):
-        weight = _weights(view.shape[2], device).t()
-        _check(lif(view, 0.5, 1.0), _loop(view, 0.5, 1))
-        _check(recurrent_lif(view, weight, 0.5, 1.0), _loop(view, 0.5, 1, weight))
+        weight = weights(view.shape[2], device).t()
+        check(lif(view, 0.5, 1.0), loop(view, 0.5, 1))
+        check(recurrent_lif(view, weight, 0.5, 1.0), loop(view, 0.5, 1, weight))
 
 
 @pytest.mark.kernels
@@ -101,27 +64,27 @@ def test_any_strides(device):
 @pytest.mark.parametrize(("batch", "width"), [(1, 33), (5, 520)])
 def test_recurrent(device, dtype, layout, batch, width):
     x, weight = (
-        _eighths(9, batch, width, device=device, dtype=dtype),
-        _weights(width, device, dtype),
+        eighths(9, batch, width, device=device, dtype=dtype),
+        weights(width, device, dtype),
     )
     given = weight if layout == torch.strided else weight.to_sparse_csr()
     beta, bias = (
         torch.randint(3, (width,), device=device) / 2,
-        _eighths(width, high=2, device=device),
+        eighths(width, high=2, device=device),
     )
     poison_free_memory(device, x.numel())
     result = recurrent_lif(x, given, beta, 1.0, bias=bias)
-    _check(result, _loop(x, beta, 1, weight, bias=bias))
+    check(result, loop(x, beta, 1, weight, bias=bias))
     assert_equal(recurrent_lif(x, given, beta, 1.0, bias=bias, counts=True)[0], result[0].sum(0))
 
 
 @pytest.mark.cuda
 @pytest.mark.parametrize(("batch", "width"), [(1, 9001), (32, 4096), (3000, 600)])
 def test_recurrent_sizes_beyond_a_chunk_or_a_resident_grid(batch, width):
-    x, weight = _eighths(12, batch, width, device="cuda"), _weights(width, "cuda")
-    expected = _loop(x, 0.5, 1, weight)
+    x, weight = eighths(12, batch, width, device="cuda"), weights(width, "cuda")
+    expected = loop(x, 0.5, 1, weight)
     for given in (weight, weight.to_sparse_csr()):
-        _check(recurrent_lif(x, given, 0.5, 1.0), expected)
+        check(recurrent_lif(x, given, 0.5, 1.0), expected)
 
 
 def test_repeated_and_unsorted_columns_add_up(device):
@@ -145,7 +108,7 @@ def test_chunks_give_the_whole(device, recurrent):
 
 @pytest.mark.cuda
 def test_counts_need_no_memory_for_the_steps_and_a_graph_replays():
-    x, weight = torch.full((4, 64), 2.0, device="cuda").bfloat16(), _weights(64, "cuda").bfloat16()
+    x, weight = torch.full((4, 64), 2.0, device="cuda").bfloat16(), weights(64, "cuda").bfloat16()
     steps, graph = x.expand(20_001, 4, 64), torch.cuda.CUDAGraph()
     torch.cuda.reset_peak_memory_stats()
     counts = lif(steps, 0.0, 0.5, counts=True)[0]
@@ -155,25 +118,28 @@ def test_counts_need_no_memory_for_the_steps_and_a_graph_replays():
     with torch.cuda.graph(graph):
         result = recurrent_lif(steps[:12], weight, 0.5, 1.0)
     for _ in range(2):
-        x.copy_(_eighths(4, 64))
+        x.copy_(eighths(4, 64))
         graph.replay()
-        _check(result, _loop(steps[:12], 0.5, 1, weight))
+        check(result, loop(steps[:12], 0.5, 1, weight))
 
 
 def _layers(device, seed):
     torch.manual_seed(seed)
-    beta, weight = torch.rand(20, device=device), _weights(20, device)
+    beta, weight = torch.rand(20, device=device), weights(20, device)
+    ring = torch.diag(beta + 0.5).roll(seed + 1, 1).to_sparse_csr()
     return [
         LIF(beta, 0.5, reset="zero"),
         RecurrentLIF(weight, 0.5 + seed / 4, bias=beta, inclusive=True),
         RecurrentLIF(weight.to_sparse_coo(), beta, counts=True),
+        LIF(0.5, synapse=beta, refractory=2 + seed, threshold_jump=0.5, trace=True),
+        RecurrentLIF(ring, beta, synapse=0.5, delay=torch.randint(1, 5, (20,)), max_delay=4),
     ]
 
 
-@pytest.mark.parametrize("which", range(3))
+@pytest.mark.parametrize("which", range(5))
 def test_layers_save_and_copy(device, which):
     layer, other = (_layers(device, seed)[which] for seed in range(2))
-    x = _eighths(8, 2, 20, device=device)
+    x = eighths(8, 2, 20, device=device)
     expected, before = layer(x), other(x)
     state = safetensors.torch.load(safetensors.torch.save(layer.state_dict()))
     for key in state:
@@ -185,9 +151,9 @@ def test_layers_save_and_copy(device, which):
         torch.testing.assert_close(twin(x), expected, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("which", range(3))
+@pytest.mark.parametrize("which", range(5))
 def test_pytorch_features(device, which):
-    layer, x = _layers(device, 0)[which], _eighths(8, 2, 20, device=device)
+    layer, x = _layers(device, 0)[which], eighths(8, 2, 20, device=device)
     first = layer(x)
     torch.testing.assert_close(
         torch.compile(layer, fullgraph=True)(x, first[1]), layer(x, first[1])

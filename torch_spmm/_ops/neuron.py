@@ -8,32 +8,33 @@ from torch import Tensor
 from .common import check_devices
 
 
-def _lif(
+def _neurons(
     x: Tensor,
-    weight: Sequence[Tensor],
-    beta: Tensor,
-    threshold: Tensor,
     state: Sequence[Tensor],
-    bias: Tensor | None,
-    alpha: float,
-    offset: float,
-    v_reset: float,
+    names: str,
+    tensors: Sequence[Tensor],
+    numbers: Sequence[float],
     reset: str,
     timing: str,
     inclusive: bool,
-    counts: bool,
-    gain: Tensor | None = None,
-    trace: bool = False,
+    events: Sequence[Tensor],
+    weight: Sequence[Tensor],
+    delay: int,
+    output: str,
+    traced: int,
 ) -> list[Tensor]:
-    given = (each for each in (beta, threshold, bias, gain) if each is not None)
-    check_devices("spmm::lif", x, *weight, *state, *(e for e in given if e.dim() or not e.is_cpu))
+    placed = (each for each in tensors if each.dim() or not each.is_cpu)
+    check_devices("spmm::lif", x, *state, *events, *weight, *placed)
     step, wide = x.shape[1:], torch.promote_types(x.dtype, torch.float32)
-    spikes = x.new_empty(x.shape)
-    if counts:
-        spikes = x.new_empty(step, dtype=torch.float64 if x.shape[0] > 1 << 24 else wide)
-    last = [x.new_empty(step, dtype=torch.bool)] if weight else []
-    traces = [x.new_empty(x.shape, dtype=wide)] if trace else []
-    return [spikes, x.new_empty(step, dtype=wide), *last, *traces]
+    if output == "counts":
+        first = x.new_empty(step, dtype=torch.float64 if x.shape[0] > 1 << 24 else wide)
+    else:
+        first = x.new_empty(x.shape, dtype={"flags": torch.bool, "membranes": wide}.get(output))
+    count = torch.ops.spmm._neuron_variables(names, timing)
+    reached = [x.new_empty(step, dtype=wide) for _ in range(count)]
+    if weight:
+        reached.insert(1, x.new_empty((delay, *step) if delay > 1 else step, dtype=torch.bool))
+    return [first, *reached, *(x.new_empty(x.shape, dtype=wide) for _ in range(min(traced, count)))]
 
 
-torch.library.register_fake("spmm::_lif", _lif)
+torch.library.register_fake("spmm::_neurons", _neurons)

@@ -70,10 +70,11 @@ def read_dense_layer(state: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
     return {name: state[name] for name in _DENSE_ARGUMENTS}, state["path"]
 
 
-def of_neurons(layer: Module, arguments: Mapping[str, object]) -> dict[str, object]:
+def of_neurons(
+    layer: Module, tensors: Collection[str], arguments: Mapping[str, object]
+) -> dict[str, object]:
     """Among the constructor's `arguments`, a sparse weight is the tuple of its CSR arrays."""
-    own = ("_rule", "_origin", "matrix", "beta", "threshold", "bias", "weight")
-    return _common(layer, own) | {"arguments": arguments}
+    return _common(layer, ["_rule", "_origin", "matrix", *tensors]) | {"arguments": arguments}
 
 
 def read_neurons(state: Mapping[str, Any]) -> dict[str, Any]:

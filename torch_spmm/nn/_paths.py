@@ -1,13 +1,11 @@
 """Layers that can take one of several paths, among which `calibrate` chooses."""
 
-from typing import ClassVar
-
 import torch
 from torch import Tensor
 
 
 class HasPaths(torch.nn.Module):
-    paths: ClassVar[tuple[str, ...]]  # the first is the default
+    paths: tuple[str, ...]  # the first is the default
     weight: Tensor
     bias: Tensor | None
     _path: str | None = None

@@ -3,28 +3,61 @@
 import torch
 from torch import Tensor
 
-from .._origin import tied
+from .._csr_arrays import CsrArrays, check_matrix, checked_csr, is_sparse
+from .._origin import origin_of, tied
+from .._prepared import Options, PreparedMatrix
 from .._stored.state_dicts import State
 from ._dense_weight import DenseWeightLayer
+
+
+def fired_rows(arrays: CsrArrays, columns: int) -> PreparedMatrix:
+    """Sparse weights of which only the rows that fire are read, which needs no plan."""
+    return PreparedMatrix(arrays, columns, Options(False, False, width=1))
 
 
 class SpikeLinear(DenseWeightLayer):
     """``activation(x @ weight.T + bias)`` for spikes ``x``: bool, uint8, float, or a CSR tensor.
 
     ``weight`` is ``[out_features, in_features]``, and is copied so that each input's weights are
-    adjacent. Any values are right on any path; few binary ones are fastest.
+    adjacent. Any values are right on any path; few binary ones are fastest. Of a sparse weight it
+    holds the transpose as ``matrix``, and its ``weight`` is None.
     """
 
     __module__ = "torch_spmm.nn"  # pickles name the public path
 
     paths = ("auto", "events", "tensor", "tile", "dense")
 
+    matrix: PreparedMatrix
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None = None, *, activation: str | None = None
+    ) -> None:
+        if not (isinstance(weight, Tensor) and is_sparse(weight)):
+            super().__init__(weight, bias, activation=activation)
+            return
+        check_matrix("SpikeLinear", weight)
+        arrays = checked_csr("SpikeLinear", "weight", weight.detach().t())
+        outputs, inputs = weight.shape
+        super().__init__(arrays.values.new_empty(outputs, 0), bias, activation=activation)
+        self.register_parameter("weight", None)
+        self.matrix, self.in_features = fired_rows(arrays, outputs), inputs
+        self.paths, self._origin = ("auto", "events", "dense"), origin_of(weight, bias)
+
     def forward(self, input: Tensor) -> Tensor:
-        weight = tied(self.weight.t(), self._origin)
-        if input.layout != torch.strided:
-            return self._of_events(input, weight)
         options = self.activation or "none", None if self._path == "auto" else self._path
-        result: Tensor = torch.ops.spmm._spike_product.default(input, weight, self.bias, *options)
+        result: Tensor
+        if self.weight is None:
+            crow, col, values = self.matrix._arrays()
+            weight = crow, col, tied(values, self._origin), self.out_features
+            spikes = input if input.layout == torch.strided else input.to_dense()
+            result = torch.ops.spmm._spike_sparse_product.default(
+                spikes, *weight, self.bias, *options
+            )
+            return result
+        rows = tied(self.weight.t(), self._origin)
+        if input.layout != torch.strided:
+            return self._of_events(input, rows)
+        result = torch.ops.spmm._spike_product.default(input, rows, self.bias, *options)
         return result
 
     def _of_events(self, input: Tensor, weight: Tensor) -> Tensor:

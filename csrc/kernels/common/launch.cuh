@@ -105,6 +105,15 @@ void launch(const char* name, void (*kernel)(Parameters...), const LaunchShape& 
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
 }
 
+// The most blocks that `launch_resident` can start.
+template <typename Kernel>
+int64_t resident_blocks(Kernel* kernel, int threads, const Gpu& gpu) {
+  int per_multiprocessor = 0;
+  check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, kernel, threads, 0),
+             "sizing a persistent kernel");
+  return int64_t{per_multiprocessor} * gpu.multiprocessors;
+}
+
 // Launches a kernel whose blocks wait for each other: all are on the chip together, and start after
 // the kernel before has ended.
 template <typename... Parameters, typename... Arguments>

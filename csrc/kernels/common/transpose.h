@@ -6,8 +6,17 @@
 
 namespace spmm {
 
-// Copies a contiguous rows x width matrix into a contiguous width x rows one.
-void transpose(const void* source, DType dtype, int64_t rows, int64_t width, void* target,
-               cudaStream_t stream);
+// Copies contiguous rows x width matrices into contiguous width x rows ones.
+struct Transposition {
+  const void* source;
+  void* target;
+  DType dtype;
+  int64_t rows;
+  int64_t width;
+  int64_t batch = 1;
+  bool is_from_bytes = false;  // the source holds uint8, and only the target `dtype`
+};
+
+void transpose(const Transposition& job, cudaStream_t stream);
 
 }  // namespace spmm

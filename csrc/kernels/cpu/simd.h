@@ -33,6 +33,14 @@ struct VectorOf {
 template <typename T, int kLanes>
 using Vector = typename VectorOf<Accumulator<T>, kLanes>::type;
 
+// Calls `body` with a value of the element's type.
+template <typename Body>
+auto dispatch_element(DType dtype, const Body& body) {
+  if (dtype == DType::kFloat64) return body(double{});
+  if (dtype == DType::kFloat32) return body(float{});
+  return dtype == DType::kFloat16 ? body(c10::Half{}) : body(c10::BFloat16{});
+}
+
 // The address may lie past the end of the array.
 template <typename T>
 void prefetch(const T* from, int64_t ahead) {
@@ -188,10 +196,8 @@ using Avx512 = Portable;
 template <typename Widest, typename Body>
 auto dispatch(Kernel kernel, DType dtype, const Body& body) {
   const auto with_elements = [&]<typename Isa>(Isa) {
-    if (dtype == DType::kFloat64) return body.template operator()<Isa, double>();
-    if (dtype == DType::kFloat32) return body.template operator()<Isa, float>();
-    if (dtype == DType::kFloat16) return body.template operator()<Isa, c10::Half>();
-    return body.template operator()<Isa, c10::BFloat16>();
+    return dispatch_element(dtype,
+                            [&]<typename T>(T) { return body.template operator()<Isa, T>(); });
   };
   if (kernel == Kernel::kAvx512) return with_elements(Widest{});
   return kernel == Kernel::kAvx2 ? with_elements(Avx2{}) : with_elements(Portable{});

@@ -29,20 +29,6 @@ using spgemm::Stretch;
 // An estimate.
 constexpr int64_t kWorkPerThread = 1 << 15;
 
-template <typename Body>
-void dispatch_element(DType dtype, const Body& body) {
-  switch (dtype) {
-    case DType::kFloat64:
-      return body(double{});
-    case DType::kFloat32:
-      return body(float{});
-    case DType::kFloat16:
-      return body(c10::Half{});
-    case DType::kBFloat16:
-      return body(c10::BFloat16{});
-  }
-}
-
 // Each thread makes a worker, and calls it with rows. `setup` is the number of elements that making
 // one clears, at 8 to a unit of work. A thread takes about 256 runs of rows. Both numbers are
 // estimates.

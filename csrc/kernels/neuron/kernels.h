@@ -1,27 +1,28 @@
 // The kernels for neurons. Each takes a result of at least one element.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
-#include "kernels/csr/problem.h"
-#include "kernels/neuron/sequence.h"
+#include "kernels/common/context.h"
+#include "kernels/neuron/maps.h"
 
 namespace spmm::neuron {
 
 void run_lif(const Sequence& sequence, const Gpu& gpu, cudaStream_t stream);
 
-// Each step's input gains the last step's spikes times width x width weights.
-struct Recurrence {
-  Dense dense;                         // or without data:
-  csr::Problem sparse;                 // its arrays and sizes; they are not trusted
-  const bool* first_spikes = nullptr;  // batch x width; none at rest
-  bool* last_spikes = nullptr;
-};
-
-int64_t recurrent_scratch_bytes(const Sequence& sequence);
-
-// Needs at least one step, and fewer than 2^31 steps and neurons in a row.
+// For dense and for sparse weights. They need fewer than 2^31 steps, and neurons in a row.
 void run_recurrent(const Sequence& sequence, const Recurrence& recurrence, const Gpu& gpu,
-                   void* scratch, cudaStream_t stream);
+                   const Context& context);
+void run_network(const Sequence& sequence, const Recurrence& recurrence, const Gpu& gpu,
+                 const Context& context);
+
+// Needs `suits_kernel`.
+void run_maps(const Sequence& sequence, const Maps& maps, const Context& context);
+
+// Writes the one scale and the one shift that do all of it, in the accumulator's type.
+void fold_norm(const Norm& norm, void* scale, void* shift, cudaStream_t stream);
+
+// Rounds each row of a contiguous float32 matrix to the 11 bits of TF32, as float16 numbers times a
+// power of two.
+void halve_rows(const float* matrix, int64_t rows, int64_t width, void* halves, float* scales,
+                cudaStream_t stream);
 
 }  // namespace spmm::neuron

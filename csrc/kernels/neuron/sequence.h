@@ -1,84 +1,49 @@
-// The leaky integrate-and-fire neuron, for the host and the device. docs/spikes.md has its
-// equations.
+// Where the neurons of a call find their input, parameters and state, and leave their results.
 #pragma once
 
-#include <array>
-#include <string_view>
-
-#include "kernels/common/types.h"
+#include "kernels/common/indices.h"
+#include "kernels/csr/problem.h"
+#include "kernels/neuron/model.h"
 
 namespace spmm::neuron {
 
-enum class Reset : uint8_t { kSubtract, kZero, kRefractory, kNone };
-enum class Timing : uint8_t { kDelayed, kImmediate, kCorrected };
-
-constexpr std::array<std::string_view, 4> kResetNames{"subtract", "zero", "refractory", "none"};
-constexpr std::array<std::string_view, 3> kTimingNames{"delayed", "immediate", "corrected"};
-
-template <typename Scalar>
-struct Rule {
-  Scalar alpha = 1;
-  Scalar offset = 0;
-  Scalar v_reset = 0;
-  Reset reset = Reset::kSubtract;
-  Timing timing = Timing::kDelayed;
-  bool inclusive = false;  // a membrane at the threshold fires
-
-  template <typename Other>
-  Rule<Other> as() const {
-    return {static_cast<Other>(alpha),
-            static_cast<Other>(offset),
-            static_cast<Other>(v_reset),
-            reset,
-            timing,
-            inclusive};
-  }
-
-  SPMM_HOST_DEVICE bool sets() const {
-    return reset == Reset::kZero || reset == Reset::kRefractory;
-  }
-
-  SPMM_HOST_DEVICE Scalar resting() const { return sets() ? v_reset : 0; }
-
-  // Moves the membrane `v` on by one step, and says whether it fired.
-  SPMM_HOST_DEVICE bool step(Scalar& v, Scalar input, Scalar beta, Scalar threshold) const {
-    const auto fires = [&](Scalar at) { return inclusive ? at >= threshold : at > threshold; };
-    const Scalar drop = reset == Reset::kSubtract ? threshold : 0;
-    const bool had_fired = timing != Timing::kImmediate && fires(v);
-    Scalar h =
-        product(beta, had_fired && reset == Reset::kZero ? v_reset : v) + (alpha * input + offset);
-    if (had_fired) h = reset == Reset::kRefractory ? v_reset : h - drop;
-    const bool fired = fires(h);
-    if (timing != Timing::kDelayed && fired != had_fired) {
-      h = fired ? (sets() ? v_reset : h - drop) : h + (sets() ? h - v_reset : drop);
-    }
-    v = h;
-    return fired;
-  }
-
- private:
-  // This product is rounded before it is added, as in snnTorch, and not fused into the sum.
-  SPMM_HOST_DEVICE static Scalar product(Scalar a, Scalar b) {
-#ifdef __CUDA_ARCH__
-    if constexpr (sizeof(Scalar) == 4) return __fmul_rn(a, b);
-    return __dmul_rn(a, b);
-#else
-    return a * b;
-#endif
-  }
-};
-
 // A value for each neuron, in the accumulator's type, that repeats along the flattened neurons; or
 // without data one value for all.
-struct Parameter {
+struct Values {
   const void* data = nullptr;
   int64_t period = 1;
   double value = 0;
+  float rounded = 0;  // the same, as most cards convert slowly
+
+  static Values all(double value) { return {nullptr, 1, value, static_cast<float>(value)}; }
 
   template <typename Scalar>
   SPMM_HOST_DEVICE Scalar at(int64_t neuron) const {
-    return data == nullptr ? static_cast<Scalar>(value)
-                           : static_cast<const Scalar*>(data)[neuron % period];
+    if (data == nullptr) return sizeof(Scalar) == 4 ? rounded : static_cast<Scalar>(value);
+    const int64_t place = period == 1 ? 0 : neuron < period ? neuron : neuron % period;
+    return static_cast<const Scalar*>(data)[place];
+  }
+};
+
+// Input that is sparse in time: for each step, a run of flattened neurons that rise, and their
+// values.
+struct InputEvents {
+  const int64_t* starts = nullptr;  // steps + 1; null if there is no such input
+  const int64_t* neurons = nullptr;
+  const void* values = nullptr;  // of the accumulator's type
+
+  // The first of a step's entries that is not before the neuron.
+  SPMM_HOST_DEVICE int64_t find(int64_t step, int64_t neuron) const {
+    return first_where(starts[step], starts[step + 1],
+                       [&](int64_t at) { return neurons[at] >= neuron; });
+  }
+
+  template <typename Scalar>
+  SPMM_HOST_DEVICE Scalar at(int64_t step, int64_t neuron) const {
+    if (starts == nullptr) return 0;
+    const int64_t place = find(step, neuron);
+    const bool is_there = place < starts[step + 1] && neurons[place] == neuron;
+    return is_there ? static_cast<const Scalar*>(values)[place] : 0;
   }
 };
 
@@ -89,19 +54,58 @@ struct Sequence {
   int64_t batch = 0;
   int64_t width = 0;
 
-  Dense x;  // steps x batch x width: its batch stride leads from step to step
-  Parameter beta;
-  Parameter threshold;
-  Parameter bias;  // is added to x
-  Parameter gain;  // the size of a spike in `spikes`; 1 where the layer is recurrent
-  Rule<double> rule;
+  Dense x;             // steps x batch x width: its batch stride leads from step to step
+  InputEvents events;  // are added to x
+  Values parameters[kParameters];
+  Rule rule;
 
-  // Membranes have the accumulator's type.
-  const void* first_membranes = nullptr;  // batch x width; null to start from rest
-  void* membranes = nullptr;              // batch x width, after the last step
-  void* trace = nullptr;                  // steps x batch x width membranes, if they are wanted
-  void* spikes = nullptr;                 // steps x batch x width; null if `counts` is wanted
-  void* counts = nullptr;                 // batch x width; null if `spikes` is wanted
+  // The variables have the accumulator's type, and are null where the rule lacks them.
+  const void* first[kVariables] = {};  // batch x width; null to start from rest
+  void* last[kVariables] = {};         // batch x width, after the last step
+  void* traces[kVariables] = {};       // steps x batch x width, where wanted
+
+  // At most one of these is wanted.
+  void* spikes = nullptr;  // steps x batch x width
+  bool* flags = nullptr;   // the same, as bool
+  void* counts = nullptr;  // batch x width
+
+  SPMM_HOST_DEVICE int64_t neurons() const { return batch * width; }
+
+  template <typename Scalar>
+  SPMM_HOST_DEVICE void load_parameters(Parameters<Scalar>& p, int64_t neuron) const {
+    for (int i = 0; i < kParameters; ++i) p[i] = parameters[i].template at<Scalar>(neuron);
+  }
+
+  template <typename Scalar>
+  SPMM_HOST_DEVICE Scalar resting(int variable, Scalar reset_value) const {
+    return variable == kMembrane && rule.sets() ? reset_value : 0;
+  }
+
+  // Before the first step, or else as `store_state` left it.
+  template <typename Scalar, int kCount>
+  SPMM_HOST_DEVICE void load_state(Scalar (&state)[kCount], const Parameters<Scalar>& p,
+                                   int64_t neuron, bool is_first) const {
+    for (int i = 0; i < kCount; ++i) {
+      const auto* from = static_cast<const Scalar*>(is_first ? first[i] : last[i]);
+      state[i] = from != nullptr ? from[neuron] : resting(i, p[kResetValue]);
+    }
+  }
+
+  template <typename Scalar, int kCount>
+  SPMM_HOST_DEVICE void store_state(const Scalar (&state)[kCount], int64_t neuron) const {
+    for (int i = 0; i < kCount; ++i) {
+      if (last[i] != nullptr) static_cast<Scalar*>(last[i])[neuron] = state[i];
+    }
+  }
+
+  // `place` counts along the steps and the neurons.
+  template <typename Scalar, int kCount>
+  SPMM_HOST_DEVICE void trace(const Scalar (&state)[kCount], int64_t place) const {
+    if (traces[kMembrane] == nullptr) return;
+    for (int i = 0; i < kCount; ++i) {
+      if (traces[i] != nullptr) static_cast<Scalar*>(traces[i])[place] = state[i];
+    }
+  }
 
   // Counts have the accumulator's type, except past 2^24 steps, where float32 could not hold every
   // count.
@@ -118,6 +122,24 @@ struct Sequence {
       float& total = static_cast<float*>(counts)[neuron];
       total = (starts ? 0 : total) + static_cast<float>(fired);
     }
+  }
+};
+
+// Each step's input gains earlier spikes of its batch row times width x width weights.
+struct Recurrence {
+  Dense dense;          // or without data:
+  csr::Problem sparse;  // its arrays and sizes; they are not trusted
+  Indices delays;       // of each entry, not trusted; or without data all are `delay`
+  int delay = 1;        // the longest, in steps
+
+  // The spikes of the `delay` steps before the first, and up to the last: delay x batch x width.
+  const bool* first_spikes = nullptr;  // none at rest
+  bool* last_spikes = nullptr;         // kernels write those of their own steps
+
+  // Where a step's spikes go in `last_spikes`, or null if they are too early for it.
+  SPMM_HOST_DEVICE bool* kept(const Sequence& s, int64_t step) const {
+    const int64_t age = s.steps - step;
+    return age <= delay ? last_spikes + (delay - age) * s.neurons() : nullptr;
   }
 };
 

@@ -75,4 +75,10 @@ Choice choose(const Problem& p, const Gpu& gpu, int generation, bool tf32) {
   return {Kernel::kDense, "the dense product is as fast"};
 }
 
+// Sorting the entries by output costs about as much as four atomics for each.
+Choice choose_for_sparse(const Problem& p) {
+  if (p.batch <= 128) return {Kernel::kEvents, "only the rows of the weights that fire are read"};
+  return {Kernel::kDense, "so many rows of spikes pay for sorting the weights by output"};
+}
+
 }  // namespace spmm::spike

@@ -48,4 +48,7 @@ bool copies_for_events(const Problem& problem);
 // `tf32` says that PyTorch lets float32 products use it.
 Choice choose(const Problem& problem, const Gpu& gpu, int generation, bool tf32);
 
+// For sparse weights, kDense is the product with all their entries.
+Choice choose_for_sparse(const Problem& problem);
+
 }  // namespace spmm::spike

@@ -1,14 +1,20 @@
 // The kernels for products of spikes. Each takes a result of at least one element.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
+#include "kernels/common/context.h"
+#include "kernels/csr/problem.h"
 #include "kernels/spike/choice.h"
 
 namespace spmm::spike {
 
 // Sums the rows of the weights whose inputs fired.
 void run_events(const Problem& problem, const Gpu& gpu, cudaStream_t stream);
+
+// The same for sparse weights, which stand in for the problem's. Each row of spikes takes
+// `scatter_row_bytes` of scratch.
+void run_scatter(const Problem& problem, const csr::Problem& weight, const Gpu& gpu,
+                 const Context& context);
+int64_t scatter_row_bytes(const Problem& problem);
 
 // Writes stacked_inner x stride terms. `stride` is the width, rounded up to a multiple of 8.
 void stack_weights(const Problem& problem, void* terms, int64_t stride, cudaStream_t stream);

@@ -1,7 +1,5 @@
 #include "ops/attention/call.h"
 
-#include <ATen/Context.h>
-
 #include <cmath>
 
 #include "ops/common/arguments.h"
@@ -33,7 +31,7 @@ class AttentionCall {
     a.nnz = col.size(0);
     TORCH_CHECK(a.nnz == 0 || (a.rows > 0 && a.inner > 0), op, ": expected no entries in a ",
                 a.rows, " x ", a.inner, " matrix, but got ", a.nnz);
-    if (crow.is_cuda() && at::globalContext().checkSparseTensorInvariants() == true) {
+    if (crow.is_cuda() && checks_invariants()) {
       validate_indices(op, crow, col, a.inner);
     }
     a.crow = indices_of(held_.emplace_back(crow.contiguous()));

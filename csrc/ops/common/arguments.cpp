@@ -109,6 +109,8 @@ bool adds_bias_apart(int64_t rows, const Tensor& weight) {
          weight.numel() >= 1 << 22 && !allows_tf32();
 }
 
+bool checks_invariants() { return at::globalContext().checkSparseTensorInvariants() == true; }
+
 bool allows_tf32() {
   return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
          at::Float32Precision::TF32;

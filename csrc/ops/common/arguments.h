@@ -62,6 +62,9 @@ Tensor empty_with_width(const Tensor& x, int64_t width, const Tensor& like);
 // Applies the activation in place, and returns `x`.
 Tensor activate(Activation activation, Tensor x);
 
+// Whether PyTorch is set to check the indices of sparse tensors, even if that waits for the device.
+bool checks_invariants();
+
 // Whether PyTorch's setting lets float32 products on a GPU round their operands.
 bool allows_tf32();
 

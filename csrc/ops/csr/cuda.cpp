@@ -1,5 +1,4 @@
 // The CUDA side of the plain-array operators.
-#include <ATen/Context.h>
 #include <ATen/cuda/CUDAContextLight.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <torch/library.h>
@@ -16,7 +15,7 @@ csr::Kernel parse_kernel(std::string_view name) {
 }
 
 void validate_if_asked(const CsrArguments& arguments, const CsrCall& call) {
-  if (at::globalContext().checkSparseTensorInvariants() == true) {
+  if (checks_invariants()) {
     validate_indices(arguments.op, arguments.crow, arguments.col, call.problem().inner);
   }
 }

@@ -1,7 +1,5 @@
 #include "ops/layouts/edges.h"
 
-#include <ATen/Context.h>
-
 namespace spmm::ops {
 namespace {
 
@@ -42,7 +40,7 @@ std::vector<Tensor> edges_as_csr(const EdgeKernels& kernels, const Tensor& edge_
   TORCH_CHECK(0 <= loops && loops <= std::min(rows, columns), kEdges, ": cannot add ", loops,
               " loops to a graph from ", columns, " nodes to ", rows);
   // The CPU raises on a fault, where a GPU would fail an assertion.
-  if (edge_index.is_cuda() && at::globalContext().checkSparseTensorInvariants() == true) {
+  if (edge_index.is_cuda() && checks_invariants()) {
     EdgesAsCsr::call(edge_index.cpu(), rows, columns, 0, reverses, is_sorted, false);
   }
   const Tensor given = stride_of(edge_index, 1, 1) == 1 ? edge_index : edge_index.contiguous();

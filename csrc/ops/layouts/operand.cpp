@@ -1,13 +1,11 @@
 #include "ops/layouts/operand.h"
 
-#include <ATen/Context.h>
+#include "ops/common/arguments.h"
 
 namespace spmm::ops {
 namespace {
 
-bool checks_on_host(const Tensor& a) {
-  return a.is_cpu() || (a.is_cuda() && at::globalContext().checkSparseTensorInvariants() == true);
-}
+bool checks_on_host(const Tensor& a) { return a.is_cpu() || (a.is_cuda() && checks_invariants()); }
 
 // Gives the row pointers, and where each entry was. The sort is stable, and makes half the passes
 // on 32-bit keys. Clamping keeps a stray row stray.

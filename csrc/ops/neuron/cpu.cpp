@@ -1,61 +1,54 @@
-// The neurons on the CPU: threads take runs of them, and a recurrent layer goes step by step.
+// The CPU side of the neurons.
+#include <ATen/OpMathType.h>
+#include <ATen/ops/from_blob.h>
+
 #include "kernels/cpu/lif.h"
-
-#include <ATen/ops/arange.h>
-#include <ATen/ops/repeat_interleave.h>
-#include <ATen/ops/searchsorted.h>
-
-#include "ops/neuron/call.h"
+#include "ops/neuron/maps.h"
 #include "ops/spike/ops.h"
 
 namespace spmm::ops::on_cpu {
 namespace {
 
-// The last step's spikes times the weights, by rows, in the accumulator's type.
-class Feedback {
- public:
-  explicit Feedback(const LifCall& call)
-      : weight_(call.weight.back().to(call.results[1].scalar_type())) {
-    if (!call.sparse) return;
-    const Tensor &crow = call.weight[0], &col = call.weight[1];
-    validate_indices(call.op, crow, col, call.sequence.width);
-    // The transpose, which can be the left operand.
-    const auto [columns, order] = col.sort(true, 0, false);
-    weight_ = weight_.index_select(0, order);
-    col_ = at::repeat_interleave(crow.diff().to(at::kLong)).index_select(0, order);
-    crow_ = at::searchsorted(columns, at::arange(crow.size(0), columns.options()));
-  }
-
-  Tensor operator()(const Tensor& spikes) const {
-    if (!crow_.defined()) {
-      return SpikeMm::call(spikes, weight_, std::nullopt, "none", std::nullopt);
-    }
-    const Tensor columns = spikes.t().to(weight_.scalar_type()).contiguous();
-    return CsrMm::call(crow_, col_, weight_, columns, "sum", std::nullopt).t().contiguous();
-  }
-
- private:
-  Tensor weight_;
-  Tensor crow_;
-  Tensor col_;
-};
-
-void run(const LifCall& call) {
+void run_dense(const LifCall& call) {
   const neuron::Sequence& s = call.sequence;
-  if (call.weight.empty()) return cpu::run_lif(s, {0, s.steps}, nullptr, nullptr);
   // The feedback is read as raw memory, so it must keep its dtype.
   const c10::impl::ExcludeDispatchKeyGuard keeps_dtype(c10::autocast_dispatch_keyset);
-  const Feedback feedback(call);
-  const Tensor last = call.results[2].view({s.batch, s.width});
-  call.first_spikes.defined() ? last.copy_(call.first_spikes.view_as(last)) : last.zero_();
-  for (int64_t step = 0; step < s.steps; ++step) {
-    cpu::run_lif(s, {step, step + 1}, feedback(last).const_data_ptr(),
-                 last.mutable_data_ptr<bool>());
-  }
+  const Tensor weight = call.weight[0].to(call.results[1].scalar_type());
+  Tensor feedback;
+  cpu::run_recurrent(s, call.recurrence, [&](const bool* spikes) {
+    const Tensor rows = at::from_blob(const_cast<bool*>(spikes), {s.batch, s.width}, at::kBool);
+    feedback = SpikeMm::call(rows, weight, std::nullopt, "none", std::nullopt);
+    return feedback.const_data_ptr();
+  });
+}
+
+void run(const LifCall& call) {
+  if (call.weight.empty()) return cpu::run_lif(call.sequence);
+  if (!call.has_sparse_weight()) return run_dense(call);
+  checks_invariants() ? call.validate_weight() : call.validate_delays();
+  if (!cpu::run_network(call.sequence, call.recurrence)) call.validate_weight();
+}
+
+std::vector<Tensor> fold_norm(const Tensor& mean, const Tensor& variance,
+                              const std::optional<Tensor>& weight,
+                              const std::optional<Tensor>& bias, double epsilon,
+                              const std::optional<Tensor>& scale,
+                              const std::optional<Tensor>& shift) {
+  const at::ScalarType wide = at::toOpMathType(mean.scalar_type());
+  Tensor factor = (variance.to(wide) + epsilon).rsqrt_();
+  if (weight) factor.mul_(*weight);
+  Tensor moved = (shift ? *shift - mean : -mean.to(wide)).mul_(factor);
+  if (bias) moved.add_(*bias);
+  return {scale ? factor.mul_(*scale) : factor, moved};
 }
 
 }  // namespace
 
-TORCH_LIBRARY_IMPL(spmm, CPU, m) { m.impl("_lif", TORCH_FN(run_neurons<run>)); }
+TORCH_LIBRARY_IMPL(spmm, CPU, m) {
+  m.impl("_neurons", TORCH_FN(run_neurons<run>));
+  m.impl("_fire_maps", TORCH_FN(run_maps<fire_maps_in_passes>));
+  m.impl("_folded_norm", TORCH_FN(fold_norm));
+  m.impl("_transposed", TORCH_FN(transposed_by_copy));
+}
 
 }  // namespace spmm::ops::on_cpu

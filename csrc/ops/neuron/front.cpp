@@ -1,34 +1,68 @@
 // lif, recurrent_lif and recurrent_lif_arrays. Each has an overload for every mix of numbers and
-// tensors as beta and threshold, so their schemas are made here. All call `_lif`.
-#include <ATen/ops/scalar_tensor.h>
-
+// tensors as beta and threshold, and a keyword for each option of the model. So their schemas are
+// made here, and one kernel reads the arguments by their names. All call `_neurons`.
 #include "ops/common/arguments.h"
 #include "ops/csr/ops.h"
-#include "ops/neuron/ops.h"
+#include "ops/neuron/dynamics.h"
+#include "ops/neuron/events.h"
 
 namespace spmm::ops {
 namespace {
 
-using State = std::optional<std::vector<Tensor>>;
-using Result = std::tuple<Tensor, std::vector<Tensor>>;
+// The arguments of one call, which are the last on the stack.
+class Keywords {
+ public:
+  Keywords(const c10::FunctionSchema& schema, c10::Stack& stack)
+      : arguments_(schema.arguments()), values_(torch::jit::last(stack, arguments_.size())) {}
 
-Tensor as_tensor(const Tensor& tensor) { return tensor; }
-Tensor as_tensor(double number) { return at::scalar_tensor(number, at::kDouble); }
+  // None if the operator has no such argument.
+  const c10::IValue& operator[](std::string_view name) const {
+    static const c10::IValue none;
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      if (arguments_[i].name() == name) return values_[i];
+    }
+    return none;
+  }
 
-std::vector<Tensor> weight_arrays(const Tensor& /*x*/) { return {}; }
+ private:
+  const std::vector<c10::Argument>& arguments_;
+  at::ArrayRef<c10::IValue> values_;
+};
 
-std::vector<Tensor> weight_arrays(const Tensor& /*x*/, const Tensor& crow, const Tensor& col,
-                                  const Tensor& values) {
-  return {crow, col, values};
-}
+struct NamedParameters {
+  NamedParameters(const char* op, const Keywords& given) {
+    std::string of_numbers;
+    for (const neuron::ParameterInfo& info : neuron::kParameterTable) {
+      const c10::IValue& value = given[info.name];
+      if (value.isNone()) continue;
+      TORCH_CHECK(value.isTensor() || (value.isScalar() && !value.isComplexDouble()), op,
+                  ": expected ", info.name, " to be a number or a tensor, but got ",
+                  value.tagKind());
+      (value.isTensor() ? names : of_numbers).append(info.name).push_back(' ');
+      value.isTensor() ? tensors.push_back(value.toTensor())
+                       : numbers.push_back(value.toScalar().toDouble());
+    }
+    names += of_numbers;
+    names.pop_back();
+  }
 
-std::vector<Tensor> weight_arrays(const Tensor& x, const Tensor& weight) {
+  std::string names;
+  std::vector<Tensor> tensors;
+  std::vector<double> numbers;
+};
+
+std::vector<Tensor> weight_arrays(const Keywords& given) {
+  if (given["crow"].isTensor()) {
+    return {given["crow"].toTensor(), given["col"].toTensor(), given["values"].toTensor()};
+  }
+  if (given["weight"].isNone()) return {};
+  const Tensor& weight = given["weight"].toTensor();
   if (weight.layout() == at::kStrided) return {weight};
   check_matrix(kRecurrentLif, {"weight", weight});
   TORCH_CHECK(weight.sym_size(0) == weight.sym_size(1), kRecurrentLif,
               ": expected weight to be square, but got shape ", weight.sym_sizes());
   const CsrArrays a = unpack_csr(kRecurrentLif, "weight", weight);
-  return weight_arrays(x, a.crow, a.col, a.values);
+  return {a.crow, a.col, a.values};
 }
 
 // Under autocast the weights follow x, which the layer before has cast. Membranes are never cast.
@@ -40,45 +74,91 @@ void follow_autocast(const Tensor& x, Tensor& values) {
   }
 }
 
-template <typename Beta, typename Threshold, typename... Weight>
-Result front(const Tensor& x, const Weight&... weight, Beta beta, Threshold threshold,
-             const State& state, const std::optional<Tensor>& bias, double alpha, double offset,
-             double v_reset, std::string_view reset, std::string_view timing, bool inclusive,
-             bool counts) {
-  check_dense(sizeof...(Weight) == 0 ? kLif : kRecurrentLif, {"x", x});
-  std::vector<Tensor> arrays = weight_arrays(x, weight...);
-  if (!arrays.empty()) follow_autocast(x, arrays.back());
-  const std::vector<Tensor> results = Neurons::call(
-      x, arrays, as_tensor(beta), as_tensor(threshold), state.value_or(std::vector<Tensor>{}), bias,
-      alpha, offset, v_reset, reset, timing, inclusive, counts, std::nullopt, false);
-  return {results[0], {results.begin() + 1, results.end()}};
+// Gives the longest delay. Those of each entry join the weight's arrays.
+int64_t take_delay(const Keywords& given, std::vector<Tensor>& weight) {
+  const c10::IValue &delay = given["delay"], &longest = given["max_delay"];
+  if (!delay.isTensor()) {
+    TORCH_CHECK(delay.isNone() || delay.isInt() || delay.isSymInt(), kRecurrentLif,
+                ": expected delay to be a whole number of steps or a tensor, but got ", delay);
+    TORCH_CHECK(longest.isNone(), kRecurrentLif,
+                ": expected max_delay only beside a tensor of delays");
+    return delay.isNone() ? 1 : delay.toScalar().toLong();
+  }
+  TORCH_CHECK(weight.size() == 3, kRecurrentLif,
+              ": expected a CSR weight beside a tensor of delays, which has one for each entry");
+  TORCH_CHECK(
+      !longest.isNone(), kRecurrentLif,
+      ": expected max_delay beside a tensor of delays, as the size of the state depends on it");
+  weight.push_back(delay.toTensor());
+  return longest.toInt();
 }
 
-template <typename... Weight>
+std::vector<Tensor> results_of(const Keywords& given) {
+  std::vector<Tensor> weight = weight_arrays(given);
+  const char* op = weight.empty() ? kLif : kRecurrentLif;
+  const NeuronInput input(op, given["x"].toTensor());
+  if (!weight.empty()) follow_autocast(input.dense, weight.back());
+  const int64_t delay = take_delay(given, weight);
+  const NamedParameters p(op, given);
+  const std::string_view timing = given["timing"].toStringView();
+
+  const bool counts = given["counts"].toBool(), events = given["events"].toBool();
+  const bool readout = given["readout"].toBool(), trace = given["trace"].toBool();
+  TORCH_CHECK(counts + events + readout <= 1, op,
+              ": expected at most one of counts, events and readout");
+  TORCH_CHECK(!trace || !(events || readout), op, ": expected no trace beside events or a readout");
+  std::vector<Tensor> state;
+  if (!given["state"].isNone()) state = given["state"].toTensorVector();
+  // The list that a call with a trace returned can be passed back whole.
+  if (trace && std::ssize(state) == count_variables(p.names, timing) + !weight.empty() + 1) {
+    state.pop_back();
+  }
+
+  const char* output = counts ? "counts" : events ? "flags" : readout ? "membranes" : "spikes";
+  const auto run = [&](const NeuronInput& part, at::TensorList from) {
+    return Neurons::call(part.dense, from, p.names, p.tensors, p.numbers,
+                         given["reset"].toStringView(), timing, given["inclusive"].toBool(),
+                         part.events, weight, delay, output, trace ? 1 : 0);
+  };
+  return events ? run_for_events(input, state, run) : run(input, state);
+}
+
+void front(const c10::OperatorHandle& op, c10::Stack* stack) {
+  const std::vector<Tensor> results = results_of({op.schema(), *stack});
+  torch::jit::drop(*stack, op.schema().arguments().size());
+  torch::jit::push(*stack, results[0], std::vector<Tensor>(results.begin() + 1, results.end()));
+}
+
 void define(torch::Library& m, std::string_view name, std::string_view weight) {
-  const auto overload = [&](const char* suffix, const char* beta, const char* threshold,
-                            auto* kernel) {
+  std::string options;
+  for (int i = neuron::kFirstOption; i < neuron::kParameters; ++i) {
+    options += c10::str(", Any? ", neuron::kParameterTable[i].name, "=None");
+  }
+  if (!weight.empty()) options += ", Any? delay=None, int? max_delay=None";
+  const auto overload = [&](const char* suffix, const char* beta, const char* threshold) {
     const std::string schema = c10::str(
         name, suffix, "(Tensor x, ", weight, beta, " beta, ", threshold,
         " threshold, Tensor[]? state=None, *, Tensor? bias=None, float alpha=1, float offset=0, "
         "float v_reset=0, str reset=\"subtract\", str timing=\"delayed\", bool inclusive=False, "
-        "bool counts=False) -> (Tensor, Tensor[])");
-    m.def(schema.c_str(), torch::dispatch(c10::DispatchKey::CompositeImplicitAutograd, kernel),
+        "bool counts=False, bool events=False, bool readout=False, bool trace=False",
+        options, ") -> (Tensor, Tensor[])");
+    m.def(schema.c_str(),
+          torch::dispatch(c10::DispatchKey::CompositeImplicitAutograd,
+                          torch::CppFunction::makeFromBoxedFunction<front>()),
           {at::Tag::pt2_compliant_tag});
   };
-  overload("", "Tensor", "Tensor", &front<const Tensor&, const Tensor&, Weight...>);
-  overload(".Tensor_float", "Tensor", "float", &front<const Tensor&, double, Weight...>);
-  overload(".float_Tensor", "float", "Tensor", &front<double, const Tensor&, Weight...>);
-  overload(".float", "float", "float", &front<double, double, Weight...>);
+  overload("", "Tensor", "Tensor");
+  overload(".Tensor_float", "Tensor", "float");
+  overload(".float_Tensor", "float", "Tensor");
+  overload(".float", "float", "float");
 }
 
 }  // namespace
 
 TORCH_LIBRARY_FRAGMENT(spmm, m) {
-  define<>(m, "lif", "");
-  define<Tensor>(m, "recurrent_lif", "Tensor weight, ");
-  define<Tensor, Tensor, Tensor>(m, "recurrent_lif_arrays",
-                                 "Tensor crow, Tensor col, Tensor values, ");
+  define(m, "lif", "");
+  define(m, "recurrent_lif", "Tensor weight, ");
+  define(m, "recurrent_lif_arrays", "Tensor crow, Tensor col, Tensor values, ");
 }
 
 }  // namespace spmm::ops

@@ -64,8 +64,8 @@ Tensor multiply(const PreparedArguments& arguments, KernelName forced) {
     p.out_row_stride = p.width;
     p.out_col_stride = 1;
     run_path(*choice.path, call.product(*choice.held), forced);
-    transpose(by_rows.const_data_ptr(), p.dtype, p.rows, p.width, out.mutable_data_ptr(),
-              ScratchContext().stream);
+    transpose({by_rows.const_data_ptr(), out.mutable_data_ptr(), p.dtype, p.rows, p.width},
+              current_stream());
     return out;
   }
   if (!choice.expands) {

@@ -35,7 +35,7 @@ void enqueue_survey(const SparseOperands& operands, spgemm::Report* report) {
 }
 
 void validate_if_asked(const SparseOperands& operands) {
-  if (at::globalContext().checkSparseTensorInvariants() == true) operands.validate();
+  if (checks_invariants()) operands.validate();
 }
 
 class CudaEngine : public SparseEngine {

@@ -1,5 +1,7 @@
 #include "ops/spike/call.h"
 
+#include "ops/layouts/operand.h"
+
 namespace spmm::ops {
 
 void check_spike_dtype(const Tensor& spikes) {
@@ -43,6 +45,35 @@ SpikeCall SpikeCall::of_rows(int64_t first, int64_t count) const {
 SpikeCall SpikeCall::of_columns(int64_t first, int64_t count) const {
   return {rows_, weight_.slice(1, first, first + count),
           bias_ ? std::optional(bias_->slice(0, first, first + count)) : bias_, activation_};
+}
+
+SparseSpikeCall::SparseSpikeCall(const Tensor& spikes, const CsrArrays& weight, int64_t columns,
+                                 const std::optional<Tensor>& bias, std::string_view activation)
+    : arrays_(weight),
+      bias_(bias),
+      weight_({kSpikeMm, weight.crow, weight.col, weight.values,
+               weight.values.new_empty({}).expand({columns})}),
+      call_(spikes, weight.values.new_empty({}).expand({weight_.problem().rows, columns}), bias,
+            activation) {
+  TORCH_CHECK(weight.crow.dim() == 1 && weight.col.dim() == 1 && weight.values.dim() == 1, kSpikeMm,
+              ": expected weight to be one matrix");
+}
+
+void SparseSpikeCall::validate() const {
+  validate_indices(kSpikeMm, arrays_.crow, arrays_.col, weight().inner, "weight");
+}
+
+void SparseSpikeCall::multiply_all(const Tensor& out) const {
+  if (out.is_cpu()) validate();
+  const c10::impl::ExcludeDispatchKeyGuard keeps_dtype(c10::autocast_dispatch_keyset);
+  const std::vector<Tensor> pattern = transposed_pattern(arrays_.crow, arrays_.col, weight().inner);
+  const Tensor values = arrays_.values.gather(0, pattern[2]);
+  const Tensor columns =
+      call_.rows().t().to(values.scalar_type(), false, false, at::MemoryFormat::Contiguous);
+  const Tensor sums =
+      bias_ ? CsrAddmm::call(bias_->unsqueeze(1), pattern[0], pattern[1], values, columns, 1, 1)
+            : CsrMm::call(pattern[0], pattern[1], values, columns, "sum", std::nullopt);
+  activate(call_.problem().activation, out.copy_(sums.t()));
 }
 
 spike::Kernel parse_spike_kernel(std::string_view name) {

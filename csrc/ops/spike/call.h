@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/spike/choice.h"
+#include "ops/csr/call.h"
 #include "ops/spike/ops.h"
 #include "ops/tile/call.h"
 
@@ -36,6 +37,28 @@ class SpikeCall {
   std::string_view activation_;
   Tensor rows_;
   spike::Problem problem_;
+};
+
+class SparseSpikeCall {
+ public:
+  SparseSpikeCall(const Tensor& spikes, const CsrArrays& weight, int64_t columns,
+                  const std::optional<Tensor>& bias, std::string_view activation);
+
+  // Its weights only have the shape and the dtype of the sparse ones.
+  const SpikeCall& call() const { return call_; }
+  const csr::Problem& weight() const { return weight_.problem(); }
+
+  // Raises on bad indices, and names the row. Waits for the device.
+  void validate() const;
+
+  // Multiplies by every entry, into a contiguous matrix.
+  void multiply_all(const Tensor& out) const;
+
+ private:
+  CsrArrays arrays_;
+  std::optional<Tensor> bias_;
+  CsrCall weight_;
+  SpikeCall call_;
 };
 
 spike::Kernel parse_spike_kernel(std::string_view name);

@@ -1,4 +1,5 @@
 // The CPU side of a product of spikes.
+#include "kernels/cpu/scatter.h"
 #include "ops/csr/ops.h"
 #include "ops/spike/call.h"
 
@@ -30,8 +31,37 @@ Tensor multiply_on_cpu(const Tensor& spikes, const Tensor& weight,
   return activate(call.problem().activation, sums).view(out.sizes());
 }
 
+Tensor multiply_sparse_on_cpu(const Tensor& spikes, const Tensor& crow, const Tensor& col,
+                              const Tensor& values, int64_t columns,
+                              const std::optional<Tensor>& bias, std::string_view activation,
+                              KernelName path) {
+  const SparseSpikeCall sparse(spikes, {crow, col, values}, columns, bias, activation);
+  const Tensor& rows = sparse.call().rows();
+  Tensor out = empty_with_width(spikes, columns, values);
+  if (out.numel() == 0) return out;
+  // In times that each entry is added: sorting them takes 32, and then a row of spikes 1/16.
+  // Estimates.
+  const auto times_added = [&] {
+    return rows.count_nonzero().item<int64_t>() / std::max<int64_t>(rows.size(1), 1);
+  };
+  const bool by_events = path ? parse_spike_kernel(*path) == spike::Kernel::kEvents
+                              : rows.size(0) <= 32 || times_added() < 32 + rows.size(0) / 16;
+  if (!by_events) {
+    sparse.multiply_all(leading_as_rows(out));
+    return out;
+  }
+  spike::Problem p = sparse.call().problem();
+  p.out = out.mutable_data_ptr();
+  if (checks_invariants()) sparse.validate();
+  if (!cpu::run_scatter(p, sparse.weight())) sparse.validate();
+  return activate(p.activation, out);
+}
+
 }  // namespace
 
-TORCH_LIBRARY_IMPL(spmm, CPU, m) { m.impl("_spike_product", TORCH_FN(multiply_on_cpu)); }
+TORCH_LIBRARY_IMPL(spmm, CPU, m) {
+  m.impl("_spike_product", TORCH_FN(multiply_on_cpu));
+  m.impl("_spike_sparse_product", TORCH_FN(multiply_sparse_on_cpu));
+}
 
 }  // namespace spmm::ops::on_cpu

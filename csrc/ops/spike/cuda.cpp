@@ -5,6 +5,7 @@
 
 #include "kernels/fused/run.h"
 #include "kernels/spike/kernels.h"
+#include "ops/common/captures.h"
 #include "ops/common/on_cuda.h"
 #include "ops/spike/call.h"
 
@@ -110,8 +111,37 @@ Tensor multiply(const Tensor& spikes, const Tensor& weight, const std::optional<
   return out;
 }
 
+Tensor multiply_sparse(const Tensor& spikes, const Tensor& crow, const Tensor& col,
+                       const Tensor& values, int64_t columns, const std::optional<Tensor>& bias,
+                       std::string_view activation, KernelName path) {
+  const SparseSpikeCall sparse(spikes, {crow, col, values}, columns, bias, activation);
+  const c10::cuda::CUDAGuard guard(values.device());
+  const spike::Problem& whole = sparse.call().problem();
+  const spike::Kernel kernel =
+      path ? parse_spike_kernel(*path) : spike::choose_for_sparse(whole).kernel;
+  Tensor out = empty_with_width(spikes, columns, values);
+  if (out.numel() == 0) return out;
+  if (checks_invariants()) sparse.validate();
+  if (is_capturing()) note_captured({crow, col, values});
+  if (kernel != spike::Kernel::kEvents) {
+    sparse.multiply_all(leading_as_rows(out));
+    return out;
+  }
+  const int64_t rows = even_slab(whole.batch, spike::scatter_row_bytes(whole), 1);
+  in_slabs(sparse.call(), leading_as_rows(out), 0, rows,
+           [&](const SpikeCall& part, const Tensor& to) {
+             spike::Problem p = part.problem();
+             p.out = to.mutable_data_ptr();
+             spike::run_scatter(p, sparse.weight(), current_gpu(), ScratchContext());
+           });
+  return out;
+}
+
 }  // namespace
 
-TORCH_LIBRARY_IMPL(spmm, CUDA, m) { m.impl("_spike_product", TORCH_FN(multiply)); }
+TORCH_LIBRARY_IMPL(spmm, CUDA, m) {
+  m.impl("_spike_product", TORCH_FN(multiply));
+  m.impl("_spike_sparse_product", TORCH_FN(multiply_sparse));
+}
 
 }  // namespace spmm::ops::on_cuda

@@ -16,8 +16,16 @@ TORCH_LIBRARY_FRAGMENT(spmm, m) {
       "_spike_product(Tensor spikes, Tensor weight, Tensor? bias, str activation, str? path) "
       "-> Tensor");
 
-  // Its kernel on that GPU, and the reason.
-  m.def("_spike_explain(Tensor spikes, Tensor weight, int[] gpu, int generation) -> str[]");
+  // The same with the arrays of CSR weights, which have so many columns. Its signature is fixed
+  // too.
+  family.product<SparseSpikeMm>(
+      "_spike_sparse_product(Tensor spikes, Tensor crow, Tensor col, Tensor values, int columns, "
+      "Tensor? bias, str activation, str? path) -> Tensor");
+
+  // Its kernel on that GPU, and the reason. For sparse weights, `weight` only gives their shape.
+  m.def(
+      "_spike_explain(Tensor spikes, Tensor weight, int[] gpu, int generation, bool "
+      "is_sparse=False) -> str[]");
 }
 
 }  // namespace spmm::ops

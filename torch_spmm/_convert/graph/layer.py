@@ -8,7 +8,7 @@ from torch.nn import Module
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 from torch_geometric.nn import aggr
 
-from ..._stored import graph as stored
+from ..._stored import converted as stored
 
 REDUCTIONS = {
     aggr.SumAggregation: "sum",

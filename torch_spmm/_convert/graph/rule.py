@@ -66,4 +66,4 @@ def share_within(model: Module) -> None:
     for module in model.modules():
         is_container = type(module).forward is Module.forward
         if not is_container and sum(isinstance(each, Converted) for each in module.modules()) > 1:
-            sharing.attach(module)
+            sharing.SCOPE.attach(module)

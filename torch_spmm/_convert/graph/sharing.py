@@ -7,19 +7,14 @@ the device, for the writes that versions miss. Inference tensors have no version
 are not shared.
 """
 
-import sys
-import threading
 import weakref
 from collections.abc import Callable, Hashable
-from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn import Module
 
-from ..._stored import graph as stored
-from ...nn._layer import OwnHook
+from ..scope import Scope
 
 _Made = TypeVar("_Made")
 
@@ -39,64 +34,7 @@ class _Kept(NamedTuple):
     watch: object  # a weak reference, which drops the entry with its graph
 
 
-class _Forward(NamedTuple):
-    module: Module
-    frame: FrameType  # the one that calls the module's hooks and its forward
-    kept: dict[Hashable, _Kept]
-
-
-class _Thread(threading.local):
-    forward: _Forward | None = None
-
-
-_thread = _Thread()
-
-
-def _end() -> None:
-    if _thread.forward is not None:
-        _thread.forward.kept.clear()
-        _thread.forward = None
-
-
-def _running() -> _Forward | None:
-    """It looks at the stack, because PyTorch calls no hook after a KeyboardInterrupt."""
-    if (forward := _thread.forward) is None:
-        return None
-    frame = sys._getframe().f_back
-    while frame is not None:
-        if frame is forward.frame:
-            return forward
-        frame = frame.f_back
-    _end()
-    return None
-
-
-class Begin(OwnHook):
-    """The pre-hook that starts sharing, unless an outer module has."""
-
-    def __call__(self, module: Module, arguments: object) -> None:
-        if not torch.compiler.is_compiling() and _running() is None:
-            _thread.forward = _Forward(module, sys._getframe(1), {})
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return stored.sharing_hook, ("begin",)
-
-
-class End(OwnHook):
-    def __call__(self, module: Module, arguments: object, result: object) -> None:
-        if torch.compiler.is_compiling():
-            return
-        if _thread.forward is not None and _thread.forward.module is module:
-            _end()
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return stored.sharing_hook, ("end",)
-
-
-def attach(module: Module) -> None:
-    if not any(isinstance(hook, Begin) for hook in module._forward_pre_hooks.values()):
-        module.register_forward_pre_hook(Begin())
-        module.register_forward_hook(End(), always_call=True)
+SCOPE = Scope[dict[Hashable, _Kept]]("graphs", dict, dict.clear)
 
 
 def _compares_on_host(index: Tensor) -> bool:
@@ -121,12 +59,12 @@ def shared(
     graph: object, indices: tuple[Tensor, ...], options: Hashable, make: Callable[[], _Made]
 ) -> _Made:
     """`make()`, which depends only on `options` and on the contents of the graph's `indices`."""
-    if torch.compiler.is_compiling() or (forward := _running()) is None:
+    if torch.compiler.is_compiling() or (kept := SCOPE.current()) is None:
         return make()
     on_host = _compares_on_host(indices[0])
     if (stamp := () if on_host else _stamp(graph, indices)) is None:
         return make()
-    kept, key = forward.kept, (id(graph), options)
+    key = id(graph), options
     made: _Made
     if (entry := kept.get(key)) is not None and entry.stamp == stamp:
         if not on_host:

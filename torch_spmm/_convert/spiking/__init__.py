@@ -11,10 +11,13 @@ from typing import Any
 
 import torch
 from torch.nn import Module
+from torch.nn.modules.conv import _ConvNd
 
 from ..walker import Decision, Report, Survey, check_model, convert
-from . import synapses
+from . import convolution, synapses
+from .convolution import Convolution
 from .copying import copied
+from .deferred import SCOPE, Settle
 from .kinds import is_a, is_stock
 from .sequence import SpikingSequential
 
@@ -23,31 +26,60 @@ _LIBRARIES = {"snntorch": "for_snntorch", "spikingjelly": "for_spikingjelly"}
 _NEURONS = (("snntorch", "SpikingNeuron"), ("spikingjelly", "BaseNode"))
 
 
-def _subclasses() -> dict[type, type[Module]]:
-    """Our class for each that we convert. A library that was never imported has no layer here."""
-    found: dict[type, type[Module]] = dict(synapses.SUBCLASSES)
+def _subclasses() -> list[type[Module]]:
+    """Our classes. A library that was never imported has no layer here."""
+    found = [*synapses.SUBCLASSES.values(), *convolution.SUBCLASSES]
     for library, adapter in _LIBRARIES.items():
         if library in sys.modules:
-            found |= importlib.import_module(f"{__name__}.{adapter}").SUBCLASSES
-    return found | {ours: ours for ours in found.values()}
+            found += importlib.import_module(f"{__name__}.{adapter}").SUBCLASSES
+    return found
 
 
-def _rule(subclasses: dict[type, Any], layer: Module, survey: Survey) -> Decision | None:
-    ours, name = subclasses.get(type(layer)), type(layer).__name__
-    if ours is not None and "forward" in vars(layer):
-        return Decision("its forward was replaced")
-    if ours is not None:
-        return ours.decide(layer, survey)  # type: ignore[no-any-return]
-    if any(is_a(layer, *base) for base in _NEURONS):
-        return Decision(f"no rule converts its class, {name}")
+def _subclass_for(layer: Any, subclasses: list[type[Module]]) -> Any:  # noqa: ANN401
+    is_pointwise = isinstance(layer, _ConvNd) and Convolution.is_pointwise(layer)  # type: ignore[arg-type]
+    fitting = (each for each in subclasses if type(layer) in (each, each.__bases__[-1]))
+    return next((e for e in fitting if issubclass(e, synapses.Pointwise) == is_pointwise), None)
+
+
+def _is_known(layer: Module, survey: Survey) -> bool:
+    """Whether a layer that no rule converts is PyTorch's or ours, or only a part or a container."""
     is_ours = type(layer).__module__.startswith("torch_spmm.")
     is_part = is_a(layer, "spikingjelly", "SurrogateFunctionBase") or any(
         is_a(parent, *base) for parent, _ in survey.places[layer] for base in _NEURONS
     )
-    is_container = layer._modules and not is_a(layer, "snntorch", "LeakyParallel")
-    if is_stock(layer) or is_ours or is_part or is_container:
+    is_container = bool(layer._modules) and not is_a(layer, "snntorch", "LeakyParallel")
+    return is_stock(layer) or is_ours or is_part or is_container
+
+
+def _rule(
+    subclasses: list[type[Module]], unknown: list[Module], layer: Module, survey: Survey
+) -> Decision | None:
+    """It adds to `unknown` the layers whose code may do anything with its input."""
+    ours, name = _subclass_for(layer, subclasses), type(layer).__name__
+    if ours is not None and "forward" not in vars(layer):
+        return ours.decide(layer, survey)  # type: ignore[no-any-return]
+    if ours is not None:
+        reason = "its forward was replaced"
+    elif any(is_a(layer, *base) for base in _NEURONS):
+        reason = f"no rule converts its class, {name}"
+    elif _is_known(layer, survey):
         return None
-    return Decision(f"what its class, {name}, does is not known")
+    else:
+        reason = f"what its class, {name}, does is not known"
+    unknown.append(layer)
+    return Decision(reason)
+
+
+def _converted(model: Module, report: Report) -> Module:
+    unknown: list[Module] = []
+    model = convert(model, [partial(_rule, _subclasses(), unknown)], report)
+    if not any(isinstance(each, Convolution) and each is not model for each in model.modules()):
+        return model
+    if not isinstance(model, SpikingSequential):
+        SCOPE.attach(model)
+    for layer in unknown:
+        Settle.attach(layer)
+    return model
 
 
 def convert_snn(
@@ -58,7 +90,7 @@ def convert_snn(
     stepwise: bool | None = None,
     from_rest: bool = False,
 ) -> Module:
-    """Converts the linear layers, 1x1 convolutions and neurons of a spiking model, and returns it.
+    """Converts the linear layers, convolutions and neurons of a spiking model, and returns it.
 
     An ``nn.Sequential`` gives a new module that takes a whole ``[T, B, ...]`` sequence from rest.
     With ``inplace``, and in any other model, the layers change in place and are called as before.
@@ -69,15 +101,14 @@ def convert_snn(
     ``from_rest`` says that every call is a new sequence, where it could also continue the last.
     """
     check_model(_CALLER, model)
-    rules = [partial(_rule, _subclasses())]
     if inplace or type(model) is not torch.nn.Sequential:
         if stepwise is not None or from_rest:
             raise ValueError(
                 f"{_CALLER}: expected neither stepwise nor from_rest, as a model that is "
                 f"converted in place is called as before"
             )
-        return convert(model, rules, report)
+        return _converted(model, report)
     sequence = SpikingSequential.of(copied(model), stepwise, from_rest)
     for parameter in sequence.parameters():
         parameter.requires_grad = False
-    return convert(sequence, rules, report)
+    return _converted(sequence, report)

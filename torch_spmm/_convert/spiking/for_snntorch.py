@@ -1,4 +1,4 @@
-"""snnTorch's Leaky and RLeaky."""
+"""snnTorch's Leaky, Lapicque and Synaptic, and the recurrent RLeaky and RSynaptic."""
 
 import inspect
 from collections.abc import Callable
@@ -12,7 +12,9 @@ from torch.nn import Module
 
 from ...nn._layer import has_hooks
 from . import synapses
-from .neuron import Neuron, Rule, is_step
+from .dynamics import Dynamics, Parameters
+from .fusions import fire
+from .neuron import Neuron, is_step
 
 # The constructor binds one of these methods, and it alone decides the delayed reset: a
 # `reset_mechanism` that is assigned or loaded later does not change it.
@@ -25,8 +27,11 @@ def spike(shifted: Tensor) -> Tensor:
     return fired.to(shifted.dtype)
 
 
-class _Leaky(Neuron):
-    _ZERO_RESET = "zero"  # our name for what the class does with reset_mechanism="zero"
+class _Neuron(Neuron):
+    # Our name for what the class does with reset_mechanism="zero". Only Leaky keeps that step's
+    # input.
+    _ZERO_RESET = "refractory"
+    _VARIABLES: tuple[str, ...] = ("mem",)  # in the kernel's order; snnTorch's is the reverse
 
     beta: Tensor
     threshold: Tensor
@@ -43,7 +48,7 @@ class _Leaky(Neuron):
         return super().adopt(layer)
 
     def _settings(self) -> tuple[object, ...]:
-        switches = self.reset_mechanism, self.reset_delay, self.inhibition, self.state_quant
+        switches = self.reset_mechanism, self._delays_reset(), self.inhibition, self.state_quant
         return self.state_function, self.spike_grad, *switches
 
     def _known_obstacle(self) -> str | None:
@@ -61,39 +66,50 @@ class _Leaky(Neuron):
         outputs = (forward(step) for step in x)
         return torch.stack([each[0] if isinstance(each, tuple) else each for each in outputs])
 
-    def _lif(
-        self,
-        x: Tensor,
-        state: list[Tensor],
-        *weight: Tensor,
-        bias: Tensor | None = None,
-        trace: bool,
-    ) -> list[Tensor]:
+    def _delays_reset(self) -> object:
+        return self.reset_delay
+
+    def _decays(self, x: Tensor) -> Parameters:
+        return {"beta": self.beta.clamp(0, 1)}
+
+    def _dynamics(self, x: Tensor, more: Parameters) -> Dynamics:
         reset = _RESETS[self.state_function.__func__.__name__]
-        timing = "delayed" if self.reset_delay else "corrected"
-        rule = Rule(reset=self._ZERO_RESET if reset == "zero" else reset, timing=timing)
-        operands = x, weight, self.beta.clamp(0, 1), self.threshold, state, bias
-        gain = None if weight else self.graded_spikes_factor
-        results: list[Tensor] = torch.ops.spmm._lif.default(*operands, *rule, False, gain, trace)
-        return results
+        parameters = self._decays(x) | {"threshold": self.threshold} | more
+        timing = "delayed" if self._delays_reset() else "corrected"
+        return Dynamics(parameters, self._ZERO_RESET if reset == "zero" else reset, timing)
 
-    def _step(self, x: Tensor, mem: Tensor | None) -> Tensor:
-        mem = self.mem if mem is None else mem
-        spikes, self.mem = self._lif(x[None], [mem] if mem.shape == x.shape else [], trace=False)
-        return spikes[0]
+    def _fire(self, x: Tensor, state: list[Tensor]) -> list[Tensor]:
+        return fire(x, state, self._dynamics(x, {"gain": self.graded_spikes_factor}))
 
-    def _returned(self, spikes: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        return spikes if self.init_hidden and not self.output else (spikes, self.mem)
+    def _sequence(
+        self, x: Tensor, state: list[Tensor] | None, more: Parameters, *weight: Tensor
+    ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+        """The spikes, the state, and with output=True each variable at every step."""
+        dynamics, traced = self._dynamics(x, more), len(self._VARIABLES) if self.output else 0
+        spikes, *rest = torch.ops.spmm._neurons.default(
+            x, state or [], *dynamics.arguments(), [], weight, 1, "spikes", traced
+        )
+        return spikes, rest[: len(rest) - traced], rest[::-1][:traced]
+
+    def _step(self, x: Tensor, *given: Tensor | None) -> Tensor:
+        """`given` has the variables that were passed as arguments."""
+        pairs = zip(self._VARIABLES, given, strict=True)
+        held = [getattr(self, name) if each is None else each for name, each in pairs]
+        if all(each.shape != x.shape for each in held):
+            held = []
+        state = [each if each.shape == x.shape else torch.zeros_like(x) for each in held]
+        spikes, *reached = self._fire(x.unsqueeze(0), state)
+        _Neuron.hold_state(self, reached)
+        return spikes.squeeze(0)
+
+    def _returned(self, spikes: Tensor) -> Tensor | tuple[Tensor, ...]:
+        is_hidden = self.init_hidden and not self.output
+        return spikes if is_hidden else (spikes, *_Neuron.held_state(self)[::-1])
 
     def _check_hidden(self, *given: Tensor | None) -> None:
         if self.init_hidden and any(each is not None for each in given):
             raise TypeError("expected no state as an argument, as the neuron has init_hidden=True")
 
-    def rest(self) -> None:
-        self.reset_mem()  # type: ignore[operator]
-
-
-class Leaky(_Leaky, snntorch.Leaky):  # type: ignore[misc]
     def _by_kernel(self, input_: Tensor, mem: Tensor | None = None) -> Any:  # noqa: ANN401
         self._check_hidden(mem)
         return self._returned(self._step(input_, mem))
@@ -102,19 +118,36 @@ class Leaky(_Leaky, snntorch.Leaky):  # type: ignore[misc]
         return True
 
     def run(self, x: Tensor, state: list[Tensor] | None) -> tuple[Any, list[Tensor]]:
-        spikes, mem, *trace = self._lif(x, state or [], trace=bool(self.output))
-        return (spikes, *trace) if trace else spikes, [mem]
+        if not self.output:
+            spikes, *reached = self._fire(x, state or [])
+            return spikes, reached
+        spikes, reached, traces = self._sequence(x, state, {"gain": self.graded_spikes_factor})
+        return (spikes, *traces), reached
 
     def held_state(self) -> list[Tensor]:
-        return [self.mem]
+        return [getattr(self, name) for name in self._VARIABLES]
 
     def hold_state(self, state: list[Tensor]) -> None:
-        (self.mem,) = state
+        for name, value in zip(self._VARIABLES, state, strict=True):
+            setattr(self, name, value)
+
+    def rest(self) -> None:
+        self.reset_mem()  # type: ignore[operator]
 
 
-class RLeaky(_Leaky, snntorch.RLeaky):  # type: ignore[misc]
-    _ZERO_RESET = "refractory"  # unlike Leaky, it also drops that step's input
+class _Synaptic(_Neuron):
+    _VARIABLES = ("mem", "syn")
 
+    alpha: Tensor
+
+    def _firing_input(self) -> Tensor:
+        return super()._firing_input() + torch.zeros_like(self.alpha)
+
+    def _decays(self, x: Tensor) -> Parameters:
+        return super()._decays(x) | {"synapse": self.alpha.clamp(0, 1)}
+
+
+class _Recurrent(_Neuron):
     spk: Tensor
     recurrent: Any
 
@@ -122,13 +155,11 @@ class RLeaky(_Leaky, snntorch.RLeaky):  # type: ignore[misc]
     def _stand_ins(layer: Any) -> dict[int, Module]:  # noqa: ANN401
         return {id(layer.recurrent): torch.nn.Tanh()}
 
-    def _by_kernel(
-        self, input_: Tensor, spk: Tensor | None = None, mem: Tensor | None = None
-    ) -> Any:  # noqa: ANN401
-        self._check_hidden(spk, mem)
+    def _step_after(self, x: Tensor, spk: Tensor | None, *given: Tensor | None) -> Any:  # noqa: ANN401
+        self._check_hidden(spk, *given)
         last = self.spk if spk is None else spk
-        last = last if last.shape == input_.shape else torch.zeros_like(input_)
-        self.spk = self._step(input_ + self.recurrent(last), mem)
+        last = last if last.shape == x.shape else torch.zeros_like(x)
+        self.spk = self._step(x + self.recurrent(last), *given)
         return self._returned(self.spk)
 
     def fuses(self) -> bool:
@@ -138,18 +169,69 @@ class RLeaky(_Leaky, snntorch.RLeaky):  # type: ignore[misc]
 
     def run(self, x: Tensor, state: list[Tensor] | None) -> tuple[Any, list[Tensor]]:
         weight = (self.recurrent.weight * self.graded_spikes_factor).t().to(x.dtype)
-        spikes, mem, fired, *trace = self._lif(
-            x, state or [], weight, bias=self.recurrent.bias, trace=bool(self.output)
-        )
+        bias = {} if self.recurrent.bias is None else {"bias": self.recurrent.bias}
+        spikes, reached, traces = self._sequence(x, state, bias, weight)
         spikes = spikes.mul_(self.graded_spikes_factor)
-        return (spikes, *trace) if trace else spikes, [mem, fired]
+        return (spikes, *traces) if traces else spikes, reached
 
     def held_state(self) -> list[Tensor]:
-        return [self.mem, self.spk != 0]
+        mem, *others = super().held_state()
+        return [mem, self.spk != 0, *others]
 
     def hold_state(self, state: list[Tensor]) -> None:
-        self.mem, fired = state
+        mem, fired, *others = state
+        super().hold_state([mem, *others])
         self.spk = fired * self.graded_spikes_factor
 
 
-SUBCLASSES: dict[type, type[Module]] = {snntorch.Leaky: Leaky, snntorch.RLeaky: RLeaky}
+class Leaky(_Neuron, snntorch.Leaky):  # type: ignore[misc]
+    _ZERO_RESET = "zero"
+
+
+class Lapicque(_Neuron, snntorch.Lapicque):  # type: ignore[misc]
+    R: Tensor
+    C: Tensor
+    time_step: Tensor
+
+    def _delays_reset(self) -> object:
+        return True
+
+    def _firing_input(self) -> Tensor:
+        return self.threshold * self.C / self.time_step + torch.zeros_like(self.R)
+
+    def _decays(self, x: Tensor) -> Parameters:
+        beta = 1 - self.time_step / (self.R * self.C)
+        # A step longer than R * C makes it negative, which the operator refuses in a scalar.
+        return {
+            "beta": torch.atleast_1d(beta) if x.dim() > 1 else beta,
+            "alpha": self.time_step / self.C,
+        }
+
+
+class Synaptic(_Synaptic, snntorch.Synaptic):  # type: ignore[misc]
+    def _by_kernel(
+        self, input_: Tensor, syn: Tensor | None = None, mem: Tensor | None = None
+    ) -> Any:  # noqa: ANN401
+        self._check_hidden(syn, mem)
+        return self._returned(self._step(input_, mem, syn))
+
+
+class RLeaky(_Recurrent, snntorch.RLeaky):  # type: ignore[misc]
+    def _by_kernel(
+        self, input_: Tensor, spk: Tensor | None = None, mem: Tensor | None = None
+    ) -> Any:  # noqa: ANN401
+        return self._step_after(input_, spk, mem)
+
+
+class RSynaptic(_Recurrent, _Synaptic, snntorch.RSynaptic):  # type: ignore[misc]
+    def _by_kernel(
+        self,
+        input_: Tensor,
+        spk: Tensor | None = None,
+        syn: Tensor | None = None,
+        mem: Tensor | None = None,
+    ) -> Any:  # noqa: ANN401
+        return self._step_after(input_, spk, mem, syn)
+
+
+SUBCLASSES = [Leaky, Lapicque, Synaptic, RLeaky, RSynaptic]

@@ -1,4 +1,4 @@
-"""SpikingJelly's LIFNode and IFNode, and its wrappers of linear layers and convolutions."""
+"""SpikingJelly's LIF, parametric LIF and IF nodes, and its linear layers and convolutions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +10,12 @@ from torch import Tensor
 from torch.nn import Module
 
 from ...nn._layer import has_hooks
-from .neuron import Neuron, Rule, is_step
-from .synapses import Synapse
+from . import synapses
+from .convolution import Convolution
+from .dynamics import Dynamics, Parameters
+from .fusions import fire
+from .neuron import Neuron, is_step
+from .synapses import Pointwise, Synapse
 
 
 class _Node(Neuron):
@@ -22,7 +26,7 @@ class _Node(Neuron):
     surrogate_function: Any
     _memories_rv: dict[str, Any]  # what `reset` restores
 
-    def _leak_and_alpha(self) -> tuple[float, float]:
+    def _leak_and_alpha(self) -> tuple[Tensor | float, Tensor | float]:
         raise NotImplementedError
 
     def _settings(self) -> tuple[object, ...]:
@@ -45,7 +49,7 @@ class _Node(Neuron):
         return None if is_plain else "its spike function is not a step"
 
     def _firing_input(self) -> Tensor:
-        return torch.tensor(self.v_threshold / self._leak_and_alpha()[1])
+        return torch.as_tensor(self.v_threshold / self._leak_and_alpha()[1])
 
     def _spikes_by(self, forward: Callable[[Tensor], Any], x: Tensor) -> Tensor:
         self._backend = "torch"  # the others, in releases that have them, need a GPU
@@ -57,25 +61,26 @@ class _Node(Neuron):
 
     def _lif(self, x: Tensor, v: Tensor | float) -> list[Tensor]:
         (leak, alpha), v_reset = self._leak_and_alpha(), self.v_reset or 0.0
+        parameters: Parameters = {"beta": 1 - leak, "alpha": alpha, "threshold": self.v_threshold}
+        if v_reset != 0:
+            parameters |= {"offset": leak * v_reset, "v_reset": v_reset}
         reset = "subtract" if self.v_reset is None else "zero"
-        rule = Rule(alpha, leak * v_reset, v_reset, reset, "immediate", True)
         if isinstance(v, Tensor):
-            state: list[Tensor] | None = [v.to(x.device)]
+            state = [v if v.device == x.device else v.to(x.device)]
         else:
             wide = torch.promote_types(x.dtype, torch.float32)
-            state = None if v == v_reset else [x.new_full(x.shape[1:], v, dtype=wide)]
-        spikes, reached = torch.ops.spmm.lif.float(
-            x, 1 - leak, self.v_threshold, state, **rule._asdict()
-        )
-        return [spikes, *reached]
+            state = (
+                [] if v == v_reset else [torch.full(x.shape[1:], v, dtype=wide, device=x.device)]
+            )
+        return fire(x, state, Dynamics(parameters, reset, "immediate", True), hides_state=True)
 
     def _by_kernel(self, x: Tensor) -> Tensor:
-        steps = x if self.step_mode == "m" else x[None]
+        steps = x if self.step_mode == "m" else x.unsqueeze(0)
         if isinstance(self.v, Tensor) and self.v.shape != steps.shape[1:]:
             # Releases differ in whether they then broadcast the membrane or forget it.
             return super(Neuron, self).forward(x)  # type: ignore[no-any-return]
         spikes, self.v = self._lif(steps, self.v)
-        return spikes if self.step_mode == "m" else spikes[0]
+        return spikes if self.step_mode == "m" else spikes.squeeze(0)
 
     def fuses(self) -> bool:
         return not isinstance(self._memories_rv["v"], Tensor)
@@ -101,6 +106,14 @@ class LIFNode(_Node, nodes.LIFNode):  # type: ignore[misc]
         return 1 / self.tau, 1 / self.tau if self.decay_input else 1.0
 
 
+class ParametricLIFNode(_Node, nodes.ParametricLIFNode):  # type: ignore[misc]
+    w: Tensor
+
+    def _leak_and_alpha(self) -> tuple[Tensor, Tensor | float]:
+        leak = self.w.to(torch.promote_types(self.w.dtype, torch.float32)).sigmoid()
+        return leak, leak if self.decay_input else 1.0
+
+
 class IFNode(_Node, nodes.IFNode):  # type: ignore[misc]
     def _leak_and_alpha(self) -> tuple[float, float]:
         return 0.0, 1.0
@@ -109,15 +122,23 @@ class IFNode(_Node, nodes.IFNode):  # type: ignore[misc]
 class Linear(Synapse, layers.Linear): ...  # type: ignore[misc]
 
 
-class Conv1d(Synapse, layers.Conv1d): ...  # type: ignore[misc]
+class Conv1d(Pointwise, layers.Conv1d): ...  # type: ignore[misc]
 
 
-class Conv2d(Synapse, layers.Conv2d): ...  # type: ignore[misc]
+class Conv2d(Pointwise, layers.Conv2d): ...  # type: ignore[misc]
 
 
-class Conv3d(Synapse, layers.Conv3d): ...  # type: ignore[misc]
+class Conv3d(Pointwise, layers.Conv3d):  # type: ignore[misc]
+    _GAIN = synapses.Conv3d._GAIN
 
 
-SUBCLASSES: dict[type, type[Module]] = {
-    ours.__bases__[1]: ours for ours in (LIFNode, IFNode, Linear, Conv1d, Conv2d, Conv3d)
-}
+class WideConv1d(Convolution, layers.Conv1d): ...  # type: ignore[misc]
+
+
+class WideConv2d(Convolution, layers.Conv2d): ...  # type: ignore[misc]
+
+
+SUBCLASSES = [
+    *(LIFNode, ParametricLIFNode, IFNode),
+    *(Linear, Conv1d, Conv2d, Conv3d, WideConv1d, WideConv2d),
+]

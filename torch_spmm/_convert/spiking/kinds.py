@@ -39,8 +39,10 @@ def is_a(layer: Module, library: str, *names: str) -> bool:
 
 
 def stock_class(layer: Module) -> type | None:
-    """PyTorch's class, for its own layers and for SpikingJelly's wrappers that add a step mode."""
+    """PyTorch's class, for its layers and for wrappers that add a step mode or only defer."""
     kind = type(layer)
+    if is_a(layer, "torch_spmm", "Convolution"):
+        kind = kind.__bases__[-1]
     stock = getattr(torch.nn, kind.__name__, None)
     is_wrapper = kind.__module__.startswith("spikingjelly.activation_based.layer")
     is_same = kind is stock or (is_wrapper and kind.__bases__[0] is stock)

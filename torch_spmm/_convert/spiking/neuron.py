@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,17 +14,6 @@ from .copying import copied
 from .kinds import operators_are_watched
 
 _PROBE_STEPS = 24
-
-
-class Rule(NamedTuple):
-    """The options of `torch.ops.spmm.lif`, in the order of its private form."""
-
-    alpha: float = 1.0
-    offset: float = 0.0
-    v_reset: float = 0.0
-    reset: str = "subtract"
-    timing: str = "delayed"
-    inclusive: bool = False
 
 
 def is_step(spike_function: Callable[[Tensor], Tensor], *, at_zero: bool) -> bool:

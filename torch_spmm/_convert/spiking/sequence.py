@@ -14,6 +14,7 @@ from ...nn import LIF, RecurrentLIF
 from ...nn._layer import has_hooks
 from ...nn._paths import HasPaths
 from . import convention, resting
+from .deferred import SCOPE
 from .kinds import is_a, is_itemwise, is_timeless, is_watched
 from .neuron import Neuron
 
@@ -112,7 +113,7 @@ class SpikingSequential(torch.nn.Sequential):
                 "SpikingJelly keeps its state until functional.reset_net is called on this model"
             )
             raise convention.ambiguous_call(cause)
-        return self._run(layers, (stepwise, shares), x, None, [])
+        return SCOPE.run(self, lambda: self._run(layers, (stepwise, shares), x, None, []))
 
     def stream(self, x: Tensor, state: Sequence[list[Tensor]] | None = None) -> tuple[Any, State]:
         """One chunk of a longer sequence, and the state to pass with the next.
@@ -125,7 +126,8 @@ class SpikingSequential(torch.nn.Sequential):
                 f"but got {len(state)}"
             )
         given, reached = None if state is None else iter(state), State()
-        return self._run(_chain(self), self._survey(), x, given, reached), reached
+        output = SCOPE.run(self, lambda: self._run(_chain(self), self._survey(), x, given, reached))
+        return output, reached
 
     def _is_stepwise(self) -> bool:
         if self.stepwise is not None:

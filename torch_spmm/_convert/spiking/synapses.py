@@ -11,36 +11,29 @@ from ..._stored import spiking as stored
 from ...nn import SpikeLinear
 from ...nn._paths import HasPaths
 from ..walker import Decision, Survey
+from .convolution import GAIN, Convolution, uses_tf32
 from .kinds import operators_are_watched
-
-_CONVOLUTIONS = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
-
-
-def _obstacle(layer: Any, survey: Survey) -> str | None:  # noqa: ANN401
-    if survey.is_read_by_parent(layer):
-        return "its parent reads the weight without calling the layer"
-    if isinstance(layer, _CONVOLUTIONS):
-        is_padded = not isinstance(layer.padding, str) and any(layer.padding)
-        if set(layer.kernel_size) != {1} or layer.groups != 1 or is_padded:
-            return "it is not a plain 1x1 convolution"
-    return "it has no weights" if layer.weight.is_meta or not layer.weight.numel() else None
+from .maps import Maps
 
 
 class Synapse(HasPaths):
-    """Goes before a linear layer or a 1x1 convolution, and multiplies by `spike_mm`.
+    """Goes before a layer that can multiply by `spike_mm`.
 
     The weight stays as it lies in memory, so that every view of it and every write into it holds.
     """
 
     paths = SpikeLinear.paths
+    _GAIN = "faster on many spikes at once"
 
     @classmethod
-    def decide(cls, layer: Module, survey: Survey) -> Decision:
-        if obstacle := _obstacle(layer, survey):
-            return Decision(obstacle)
+    def decide(cls, layer: Any, survey: Survey) -> Decision:  # noqa: ANN401
+        if survey.is_read_by_parent(layer):
+            return Decision("its parent reads the weight without calling the layer")
+        if layer.weight.is_meta or not layer.weight.numel():
+            return Decision("it has no weights")
         owners = [owner for each in layer.parameters() for owner in survey.owners(each)]
         is_own = all(isinstance(owner, type(layer)) for owner in owners)
-        return Decision("faster on many spikes at once", partial(cls.adopt, layer, is_own))
+        return Decision(cls._GAIN, partial(cls.adopt, layer, is_own))
 
     @classmethod
     def adopt(cls, layer: Any, is_own: bool = True) -> Module:  # noqa: ANN401
@@ -48,39 +41,78 @@ class Synapse(HasPaths):
         layer.__class__ = cls
         return layer.requires_grad_(False) if is_own else layer  # type: ignore[no-any-return]
 
-    def _multiply(self, spikes: Tensor, weight: Tensor) -> Tensor:
+    def _multiply(self, spikes: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         path = None if self._path in (None, "auto") else self._path
         result: Tensor = torch.ops.spmm._spike_product.default(
-            spikes, weight.t(), self.bias, "none", path
+            spikes, weight.t(), bias, "none", path
         )
         return result
 
+    def _as_float(self, spikes: Tensor) -> Tensor:
+        return spikes if spikes.is_floating_point() else spikes.to(self.weight.dtype)
+
     def forward(self, input: Tensor) -> Tensor:
         if input.layout != torch.strided or operators_are_watched():
-            spikes = input if input.is_floating_point() else input.to(self.weight.dtype)
-            return super().forward(spikes)  # type: ignore[no-any-return]
-        if not isinstance(self, _CONVOLUTIONS):
-            return self._multiply(input, self.weight)
-        channels = -len(self.stride) - 1
-        places: tuple[Any, ...] = (..., *(slice(None, None, step) for step in self.stride))
-        result = self._multiply(input[places].movedim(channels, -1), self.weight.flatten(1))
-        return result.movedim(-1, channels).contiguous()
+            return super().forward(self._as_float(input))  # type: ignore[no-any-return]
+        return self._multiply(input, self.weight, self.bias)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # noqa: ANN401
         stored.upgrade_synapse(self, state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
+class Pointwise(Synapse, Convolution):
+    """Goes before a 1x1 convolution. Only a path that was chosen for it takes `spike_mm`."""
+
+    _GAIN = GAIN
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Every dimension before the channels counts as the batch."""
+        leading = input.dim() - self.weight.dim()
+        if leading <= 0:
+            return self._conv_forward(self._as_float(input), self.weight, self.bias)
+        result = self.forward(input.flatten(0, leading))
+        return result.unflatten(0, input.shape[: leading + 1])
+
+    def _takes_spike_mm(self, weight: Tensor) -> bool:
+        """Its tensor cores follow the setting for matrices, which may allow more than cuDNN's."""
+        if self._path in (None, "auto", "dense") or not self.is_pointwise():
+            return False
+        if self._path != "events" and weight.is_cuda and weight.dtype == torch.float32:
+            if torch.compiler.is_compiling():
+                return False
+            if uses_tf32(torch.backends.cuda.matmul) > uses_tf32(torch.backends.cudnn.conv):
+                return False
+        return not operators_are_watched()
+
+    def _undeferred(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not self._takes_spike_mm(weight):
+            return super()._undeferred(input, weight, bias)
+        channels = -len(self.stride) - 1
+        places: tuple[Any, ...] = (..., *(slice(None, None, step) for step in self.stride))
+        result = self._multiply(input[places].movedim(channels, -1), weight.flatten(1), bias)
+        return result.movedim(-1, channels).contiguous()
+
+    def _of_maps(
+        self, source: Maps, pixels: list[int], weight: Tensor, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor | None]:
+        if not self._takes_spike_mm(weight):
+            return super()._of_maps(source, pixels, weight, dtype)
+        spikes = self._visited(source.held(torch.uint8), pixels)
+        return self._multiply(spikes, weight.flatten(1), None), None
+
+
 class Linear(Synapse, torch.nn.Linear): ...  # type: ignore[misc]
 
 
-class Conv1d(Synapse, torch.nn.Conv1d): ...
+class Conv1d(Pointwise, torch.nn.Conv1d): ...
 
 
-class Conv2d(Synapse, torch.nn.Conv2d): ...
+class Conv2d(Pointwise, torch.nn.Conv2d): ...
 
 
-class Conv3d(Synapse, torch.nn.Conv3d): ...
+class Conv3d(Pointwise, torch.nn.Conv3d):
+    _GAIN = "faster on few spikes, once it is calibrated"
 
 
 SUBCLASSES: dict[type, type[Synapse]] = {

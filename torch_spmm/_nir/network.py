@@ -1,0 +1,136 @@
+"""Runs a graph of layers: each on a whole sequence, and only loops step by step."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from .._convert.spiking.deferred import SCOPE
+from ..nn import SpikeLinear
+from .layers import Neurons, Stateful
+
+State = dict[str, list[Tensor]]
+
+
+class Wiring(NamedTuple):
+    sources: dict[str, list[str]]  # of every node, whose outputs add up to its input
+    stages: list[list[str]]  # in order: one node, or a loop's as its input reaches them
+    inputs: dict[str, tuple[int, ...]]  # with the shape of a sample
+    outputs: list[str]
+
+
+class NirNetwork(Module):
+    """What :func:`torch_spmm.from_nir` returns. ``network[name]`` is the layer of a node."""
+
+    def __init__(self, layers: Mapping[str, Module], wiring: Wiring) -> None:
+        super().__init__()
+        self.layers = torch.nn.ModuleList(layers.values())
+        self._places = {name: place for place, name in enumerate(layers)}
+        self._wiring = wiring
+        self.register_buffer("_like", torch.empty(0), persistent=False)  # follows `.to()`
+
+    def __getitem__(self, name: str) -> Module:
+        return self.layers[self._places[name]]
+
+    def forward(self, x: Tensor | Mapping[str, Tensor]) -> Any:  # noqa: ANN401
+        """With several inputs or outputs, those are dictionaries by the nodes' names."""
+        return self.stream(x)[0]
+
+    def stream(
+        self, x: Tensor | Mapping[str, Tensor], state: State | None = None
+    ) -> tuple[Any, State]:
+        """One chunk of a longer sequence, and the state to pass with the next."""
+        reached = dict(state or {})
+        outputs = SCOPE.run(self, lambda: self._outputs(self._checked(x), reached))
+        return outputs if len(outputs) > 1 else next(iter(outputs.values())), reached
+
+    def _checked(self, x: Tensor | Mapping[str, Tensor]) -> dict[str, Tensor]:
+        shapes = self._wiring.inputs
+        given = {next(iter(shapes)): x} if isinstance(x, Tensor) else x
+        if not isinstance(given, Mapping) or set(given) != set(shapes):
+            raise TypeError(f"NirNetwork: expected a tensor for each of the inputs {[*shapes]}")
+        leading = next(iter(given.values())).shape[:2]
+        for name, each in given.items():
+            if each.dim() < 2 or each.shape != (*leading, *shapes[name]):
+                wanted, found = ", ".join(["T", "B", *map(str, shapes[name])]), [*each.shape]
+                raise ValueError(
+                    f"NirNetwork: expected '{name}' to have shape [{wanted}], but got {found}"
+                )
+        dtype = self.get_buffer("_like").dtype
+        return {name: each.to_dense().to(dtype) for name, each in given.items()}
+
+    def _outputs(self, values: dict[str, Tensor], state: State) -> dict[str, Tensor]:
+        sources, stages, inputs, outputs = self._wiring
+        last_use = {each: i for i, stage in enumerate(stages) for n in stage for each in sources[n]}
+        for place, stage in enumerate(stages):
+            if len(stage) > 1 or stage[0] in sources[stage[0]]:
+                values |= self._loop(stage, values, state)
+            elif stage[0] not in inputs:
+                values[stage[0]] = self._call(stage[0], _total(sources[stage[0]], values), state)
+            values = {k: v for k, v in values.items() if k in outputs or last_use.get(k, 0) > place}
+        return {name: values[name] for name in outputs}
+
+    def _call(self, name: str, x: Tensor, state: State, *more: Module) -> Tensor:
+        output: Tensor
+        if isinstance(self[name], Stateful):
+            output, state[name] = self[name](x, state.get(name), *more)
+        else:
+            output = self[name](x)
+        return output
+
+    def _loop(self, nodes: list[str], values: dict[str, Tensor], state: State) -> dict[str, Tensor]:
+        """The outputs of its nodes that others take."""
+        sources = self._wiring.sources
+        wanted = [n for n in nodes if any(n in sources[k] for k in sources if k not in nodes)]
+        first, linear = nodes[0], self[nodes[-1]]
+        is_layer = (
+            len(nodes) == 2
+            and isinstance(neurons := self[first], Neurons)
+            and neurons.fires
+            and type(linear) is SpikeLinear
+            and sources[nodes[1]] == [first]
+            and sources[first].count(nodes[1]) == 1
+            and first not in sources[first]
+        )
+        if not is_layer:
+            return self._step_by_step(nodes, wanted, values, state)
+        outside = [each for each in sources[first] if each != nodes[1]]
+        spikes = self._call(first, _total(outside, values), state, linear)
+        return {name: spikes if name == first else linear(spikes) for name in wanted}
+
+    def _step_by_step(
+        self, nodes: list[str], wanted: list[str], values: dict[str, Tensor], state: State
+    ) -> dict[str, Tensor]:
+        """A stateful node that has not taken this step gives its last output, which it keeps."""
+        sources = self._wiring.sources
+        outside = {each: values[each] for n in nodes for each in sources[n] if each not in nodes}
+        like = next(iter(outside.values()))
+        layers = {n: layer for n in nodes if isinstance(layer := self[n], Stateful)}
+        latest = {
+            name: like.new_zeros(1, like.shape[1], *each.shape) for name, each in layers.items()
+        }
+        for name in (each for each in layers if each in state):
+            *state[name], latest[name] = state[name]
+
+        def input_of(name: str) -> Tensor:
+            return reduce(torch.add, [output_of(each) for each in sources[name]])
+
+        def output_of(name: str) -> Tensor:
+            return latest[name] if name in latest else self._call(name, input_of(name), state)
+
+        steps: dict[str, list[Tensor]] = {name: [] for name in wanted}
+        for step in range(len(like)):
+            latest |= {name: each[step : step + 1] for name, each in outside.items()}
+            for name in layers:
+                latest[name] = self._call(name, input_of(name), state)
+            for name in wanted:
+                steps[name].append(output_of(name))
+        state |= {name: [*state[name], latest[name]] for name in layers}
+        return {name: torch.cat(each) for name, each in steps.items()}
+
+
+def _total(names: Sequence[str], values: Mapping[str, Tensor]) -> Tensor:
+    return reduce(torch.add, [values[name] for name in names])
