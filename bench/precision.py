@@ -16,9 +16,12 @@ PRECISIONS = {
 
 @contextmanager
 def precision_setting(precision: str) -> Iterator[None]:
-    before = torch.backends.cuda.matmul.allow_tf32
-    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    flags = torch.backends.cuda.matmul, torch.backends.cudnn
+    before = [each.allow_tf32 for each in flags]
+    for each in flags:
+        each.allow_tf32 = precision == "tf32"
     try:
         yield
     finally:
-        torch.backends.cuda.matmul.allow_tf32 = before
+        for each, value in zip(flags, before, strict=True):
+            each.allow_tf32 = value

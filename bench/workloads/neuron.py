@@ -16,10 +16,12 @@ BETA, THRESHOLD = 0.875, 1.0
 KEYS = keys.SIZE, keys.WIDTH, keys.EAGER, keys.count("steps", 100)
 
 
-def loop(x: Tensor, weight: Tensor | None) -> Tensor:
+def loop(x: Tensor, weight: Tensor | None, synapse: float | None = None) -> Tensor:
     membranes, spikes, outputs = torch.zeros_like(x[0]), torch.zeros_like(x[0]), []
+    current = membranes
     for step in x:
-        current = step if weight is None else torch.addmm(step, spikes, weight)
+        arriving = step if weight is None else torch.addmm(step, spikes, weight)
+        current = arriving if synapse is None else synapse * current + arriving
         membranes = BETA * membranes + current - spikes * THRESHOLD
         spikes = (membranes > THRESHOLD).to(x.dtype)
         outputs.append(spikes)
@@ -40,11 +42,12 @@ def _race(op: str, call: Call, expected: Tensor, flops: float, peer: str, theirs
     return Workload(flops, 2 * expected.nbytes, ours, peers, figures=lambda: figures)
 
 
-@register("lif", *KEYS)
+@register("lif", *KEYS, keys.flag("synapse"))
 def lif(point: Point, device: str) -> Workload:
     x = 0.3 * torch.randn(point.steps, point.width, point.size, device=device)
-    call = partial(torch.ops.spmm.lif, x, BETA, THRESHOLD)
-    return _race(point.op, call, loop(x, None), 2 * x.numel(), "copy", x.clone)
+    synapse = 0.25 if point.synapse else None
+    call = partial(torch.ops.spmm.lif, x, BETA, THRESHOLD, synapse=synapse)
+    return _race(point.op, call, loop(x, None, synapse), 2 * x.numel(), "copy", x.clone)
 
 
 @register("recurrent_lif", keys.MATRIX, *KEYS)

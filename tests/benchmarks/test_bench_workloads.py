@@ -26,7 +26,9 @@ def run(tmp_path, device):
     return run
 
 
-@pytest.mark.parametrize("op", sorted(set(OPS) - {"load", "network"}))
+@pytest.mark.parametrize(
+    "op", sorted(set(OPS) - {"load", "network", "convnet", "sparse_network", "fly"})
+)
 def test_every_op_that_needs_only_a_size(run, op):
     (ours,), _ = run(f"--op {op} --size 64")
     assert ours.op == op
@@ -114,7 +116,7 @@ def test_calibrated_layers(run, device, op):
 
 def test_neurons(run):
     ours, peers = run("neurons --size 64 --steps 20 --width 4")
-    assert [each.algorithm for each in peers] == ["copy", "loop"]
+    assert [each.algorithm for each in peers] == ["copy", "copy", "loop"]
     (sparse,), _ = run("--op recurrent_lif --matrix uniform80x9 real/first --steps 20 --width 4")
     assert all(0 < each.extra["rate"] < 0.1 for each in (*ours, sparse))
 
@@ -128,6 +130,20 @@ def test_networks(run, tmp_path, device):
     assert [each.algorithm for each in peers] == 3 * timers
     (generated,), _ = run("--op network --size 80 --sparsity 0.8 --steps 10 --library snntorch")
     assert all(each.extra["differing"] <= 0.05 for each in (*ours, generated))
+
+
+def test_simulations(run, device):
+    (network,), (peer,) = run("--op sparse_network --matrix uniform900x100 --steps 60")
+    assert peer.algorithm == ("loop" if device == "cuda" else "scipy")
+    assert 0.02 < network.extra["rate"] < 0.03
+    flies, _ = run("simulations --op fly --size 2000 --steps 400")
+    assert [0.5 < each.extra["spikes_in_a_step"] < 5 for each in flies] == [True, True]
+
+
+def test_convolutional_networks(run):
+    (ours,), (peer,) = run("--op convnet --model spikformer_block --size 3 --width 2")
+    assert peer.algorithm == "spikingjelly"
+    assert ours.extra["least_rate"] > 0.01
 
 
 @pytest.mark.parametrize("name", io.FILES)

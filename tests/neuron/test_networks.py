@@ -5,6 +5,7 @@ import torch
 from neuron_support import check, eighths, loop, weights
 from support import assert_equal, csr
 
+from examples import fly_brain
 from torch_spmm.nn import RecurrentLIF
 
 recurrent_lif = torch.ops.spmm.recurrent_lif
@@ -152,3 +153,13 @@ def test_bad_delays(device):
         ValueError, match="RecurrentLIF: expected delays from 1 to 3, but got 0 to 3"
     ):
         RecurrentLIF(sparse, 0.5, delay=each - 1)
+
+
+def test_the_example_shows_its_progress_and_draws(tmp_path, capsys):
+    fly_brain.main(
+        ["--steps", "1200", "--neurons", "5000", "--raster", str(tmp_path / "raster.png")]
+    )
+    printed = capsys.readouterr()
+    assert 1000 < int(printed.out.split()[0]) < 5000
+    assert "1200/1200" in printed.err
+    assert (tmp_path / "raster.png").stat().st_size > 5000

@@ -121,6 +121,10 @@ class NirNetwork(Module):
         def output_of(name: str) -> Tensor:
             return latest[name] if name in latest else self._call(name, input_of(name), state)
 
+        if len(like) == 0:
+            state |= {name: [*state[name], latest[name]] for name in layers if name in state}
+            latest = outside | {name: each[:0] for name, each in latest.items()}
+            return {name: output_of(name) for name in wanted}
         steps: dict[str, list[Tensor]] = {name: [] for name in wanted}
         for step in range(len(like)):
             latest |= {name: each[step : step + 1] for name, each in outside.items()}

@@ -107,15 +107,20 @@ class LIF(_Neurons):
     """All steps of ``torch.ops.spmm.lif``: ``spikes, state = layer(x, state=None)``.
 
     ``beta`` and ``threshold`` are numbers, or tensors that broadcast to a step of ``x``.
-    ``options`` are the operator's keywords.
+    ``rule`` takes the operator's other keywords.
     """
 
     __module__ = "torch_spmm.nn"  # pickles name the public path
 
     def __init__(
-        self, beta: Tensor | float, threshold: Tensor | float = 1.0, **options: Option
+        self,
+        beta: Tensor | float,
+        threshold: Tensor | float = 1.0,
+        *,
+        bias: Tensor | None = None,
+        **rule: Option,
     ) -> None:
-        super().__init__({"beta": beta, "threshold": threshold, **options}, None)
+        super().__init__({"beta": beta, "threshold": threshold, "bias": bias, **rule}, None)
         torch.ops.spmm.lif(torch.empty(0, device="cpu"), 1.0, 1.0, **self._rule)  # checks it
 
     def forward(
@@ -148,7 +153,9 @@ class RecurrentLIF(_Neurons):
         weight: Tensor,
         beta: Tensor | float,
         threshold: Tensor | float = 1.0,
-        **options: Option,
+        *,
+        bias: Tensor | None = None,
+        **rule: Option,
     ) -> None:
         check_tensor("RecurrentLIF", "weight", weight)
         if (
@@ -160,13 +167,13 @@ class RecurrentLIF(_Neurons):
                 "RecurrentLIF: expected weight to be a square matrix of floating-point numbers, "
                 f"but got {describe(weight)}"
             )
-        if isinstance(options.get("delay"), Tensor) and weight.layout != torch.sparse_csr:
+        if isinstance(rule.get("delay"), Tensor) and weight.layout != torch.sparse_csr:
             raise RuntimeError(
                 "RecurrentLIF: expected a CSR weight beside a tensor of delays, which has one for "
                 f"each entry, but got {weight.layout}"
             )
         held = checked_csr("RecurrentLIF", "weight", weight) if is_sparse(weight) else weight
-        self._hold(held, weight, {"beta": beta, "threshold": threshold, **options})
+        self._hold(held, weight, {"beta": beta, "threshold": threshold, "bias": bias, **rule})
 
     def _hold(self, weight: Tensor | CsrArrays, source: Tensor, given: dict[str, Any]) -> None:
         delays = given.pop("delay") if isinstance(given.get("delay"), Tensor) else None

@@ -16,55 +16,65 @@ struct Columns {
   int64_t end;
 };
 
+// Calls `body` with the place of each of a row's columns that is the thread's own, in their order.
+// False if one is outside the width.
+template <typename Index, typename Body>
+bool for_own(std::span<const Index> columns, Columns own, int64_t width, const Body& body) {
+  const auto first = static_cast<Index>(own.first), last = static_cast<Index>(own.end - 1);
+  Index before = 0, after = 0, descents = 0;
+  for (const Index column : columns) {
+    before += column < first;
+    after += column > last;
+  }
+  for (size_t i = 1; i < columns.size(); ++i) descents |= columns[i] < columns[i - 1];
+  if (descents == 0) {
+    if (columns.front() < 0 || columns.back() >= width) return false;
+    for (int64_t i = before; i < std::ssize(columns) - after; ++i) body(i);
+    return true;
+  }
+  // Sifting first avoids a branch that could not be predicted.
+  std::array<uint8_t, 256> taken;  // NOLINT(*-member-init)
+  for (size_t start = 0; start < columns.size(); start += taken.size()) {
+    int count = 0;
+    uint64_t largest = 0;
+    for (size_t i = 0; i < std::min(taken.size(), columns.size() - start); ++i) {
+      const auto column = static_cast<uint64_t>(columns[start + i]);
+      largest = std::max(largest, column);
+      taken[count] = static_cast<uint8_t>(i);
+      count += column - own.first < static_cast<uint64_t>(own.end - own.first);
+    }
+    if (largest >= static_cast<uint64_t>(width)) return false;
+    for (int i = 0; i < count; ++i) body(static_cast<int64_t>(start) + taken[i]);
+  }
+  return true;
+}
+
 template <typename T, typename Index, typename Body>
 bool for_entries_by(const csr::Problem& a, std::span<const int> rows, Columns own,
                     const Body& body) {
-  constexpr int64_t kAhead = 4;    // rows; this and the next two are estimates
-  constexpr int64_t kLines = 8;    // of a row's arrays that are asked for
-  constexpr int64_t kChunk = 128;  // entries that are sifted at a time
-  constexpr int64_t kLineBytes = 64;
+  constexpr int64_t kAhead = 4;    // rows; of 2, 4 and 8 the fastest with 100 entries in each
+  constexpr int64_t kAsked = 128;  // of a row's entries; an estimate
+  constexpr int64_t kLine = 64 / std::max(sizeof(T), sizeof(Index));
   const auto* columns = static_cast<const Index*>(a.col.data);
   const auto* values = static_cast<const T*>(a.values.data);
-  const auto ask = [](const auto* array, int64_t begin, int64_t end) {
-    const int64_t per_line = kLineBytes / sizeof(*array);
-    for (int64_t i = 0; i < kLines && i * per_line < end - begin + per_line; ++i) {
-      prefetch(array, begin + i * per_line);
-    }
-  };
-  const auto is_valid = [&](int64_t begin, int64_t end) {
-    return 0 <= begin && begin <= end && end <= a.nnz;
-  };
-  const auto width = static_cast<uint64_t>(a.inner);
-  const auto span = static_cast<uint64_t>(own.end - own.first);
 
   for (int64_t i = 0; i < std::ssize(rows); ++i) {
-    if (i + kAhead < std::ssize(rows)) {
-      const int64_t begin = index_at(a.crow, rows[i + kAhead]);
-      const int64_t end = index_at(a.crow, rows[i + kAhead] + 1);
-      if (!is_valid(begin, end)) return false;
-      ask(columns, begin, end);
-      ask(values, begin, end);
-    }
     const int64_t begin = index_at(a.crow, rows[i]), end = index_at(a.crow, rows[i] + 1);
-    if (!is_valid(begin, end)) return false;
-    for (int64_t first = begin; first < end; first += kChunk) {
-      // Sifting first avoids a branch that could not be predicted.
-      std::array<uint8_t, kChunk> taken;  // NOLINT(*-member-init)
-      int count = 0;
-      uint64_t largest = 0;
-      const int64_t length = std::min(kChunk, end - first);
-      for (int64_t j = 0; j < length; ++j) {
-        const auto column = static_cast<uint64_t>(columns[first + j]);
-        largest = std::max(largest, column);
-        taken[count] = static_cast<uint8_t>(j);
-        count += column - own.first < span;
-      }
-      if (largest >= width) return false;
-      for (int j = 0; j < count; ++j) {
-        const int64_t at = first + taken[j];
-        body(rows[i], at, columns[at], static_cast<Accumulator<T>>(values[at]));
-      }
+    if (begin < 0 || end < begin || a.nnz < end) return false;
+    // This loop must stay here: GCC drops a function that only prefetches.
+    const int later = rows[std::min(i + kAhead, std::ssize(rows) - 1)];
+    const int64_t from = std::clamp<int64_t>(index_at(a.crow, later), 0, a.nnz);
+    const int64_t to = std::min(index_at(a.crow, later + 1), from + kAsked);
+    for (int64_t at = from; at - kLine < to; at += kLine) {
+      prefetch(columns, at);
+      prefetch(values, at);
     }
+    const auto add = [&](int64_t place) {
+      const int64_t at = begin + place;
+      body(rows[i], at, columns[at], static_cast<Accumulator<T>>(values[at]));
+    };
+    if (begin < end && !for_own<Index>({columns + begin, columns + end}, own, a.inner, add))
+      return false;
   }
   return true;
 }

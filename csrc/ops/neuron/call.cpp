@@ -209,7 +209,7 @@ void LifCall::make_state(at::TensorList state, at::IntArrayRef shape, const Dyna
 // With a delay of one step, it has a step's shape.
 void LifCall::make_history(const Tensor& given, at::IntArrayRef shape) {
   const int64_t delay = recurrence.delay;
-  at::DimVector whole(shape);
+  std::vector<int64_t> whole = shape.vec();
   if (delay > 1) whole.insert(whole.begin(), delay);
   const Tensor first = state_part(given, whole, at::kBool);
   const Tensor last = results.emplace_back(inputs.new_empty(whole, at::kBool));

@@ -3,6 +3,7 @@
 #include <ATen/ops/from_blob.h>
 
 #include "kernels/cpu/lif.h"
+#include "ops/common/host_memory.h"
 #include "ops/neuron/maps.h"
 #include "ops/spike/ops.h"
 
@@ -23,6 +24,8 @@ void run_dense(const LifCall& call) {
 }
 
 void run(const LifCall& call) {
+  if (const Tensor& out = call.results[0]; out.defined())
+    advise_huge_pages(out.mutable_data_ptr(), out.nbytes());
   if (call.weight.empty()) return cpu::run_lif(call.sequence);
   if (!call.has_sparse_weight()) return run_dense(call);
   checks_invariants() ? call.validate_weight() : call.validate_delays();

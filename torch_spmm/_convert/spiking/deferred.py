@@ -8,6 +8,7 @@ claimed; and so does the end of the forward. That happens in place, so every ref
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -52,8 +53,9 @@ class Living:
         )
 
     def end(self) -> None:
+        """The latest come first, as the pass for a pool or a sum also gives the neurons' state."""
         self.is_ending = True
-        for each in [*self.tensors.values()]:
+        for each in reversed([*self.tensors.values()]):
             ordinary(each)
 
 
@@ -93,12 +95,9 @@ class Deferred(Tensor):
     @staticmethod
     def of(memory: Memory, like: Tensor) -> "Deferred":
         """With the shape and the strides of `like`."""
-        form = like.shape, like.stride()
-        x: Deferred = Tensor._make_wrapper_subclass(  # type: ignore[assignment]
-            Deferred, *form, dtype=memory.contents.dtype, device=memory.living.device
-        )
+        x = _wrapper(like, memory.contents.dtype, memory.living.device)
         torch._C._set_throw_on_mutable_data_ptr(x)  # compiled code must not read its null pointer
-        x._memory, x._form = memory, form
+        x._memory = memory
         memory.living.tensors[id(x)] = x
         return x
 
@@ -111,7 +110,7 @@ class Deferred(Tensor):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:  # noqa: ANN401
         kwargs = kwargs or {}
-        if func in _ABOUT_FORM:
+        if torch.compiler.is_compiling() or func in _ABOUT_FORM:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
         if func in RULES and (result := RULES[func](*args, **kwargs)) is not None:
@@ -128,21 +127,42 @@ class Deferred(Tensor):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:  # noqa: ANN401
         """For calls from compiled code, which holds on to the tensors themselves."""
-        args, kwargs = tree_map_only(Deferred, _view, (args, kwargs or {}))
+        args, kwargs = tree_map_only(Deferred, lambda x: x._written, (args, kwargs or {}))
         return func(*args, **kwargs)
 
+    @cached_property
+    def _written(self) -> Tensor:
+        return self._memory.written().as_strided(*self._form)
 
-def _view(x: Deferred) -> Tensor:
-    return x._memory.written().as_strided(*x._form)
+    # These two let a part of the model that is compiled take it as an input.
+
+    def __tensor_flatten__(self) -> tuple[list[str], None]:
+        return ["_written"], None
+
+    @staticmethod
+    def __tensor_unflatten__(parts: dict[str, Tensor], *form: object) -> Tensor:
+        x = _wrapper(parts["_written"], parts["_written"].dtype, parts["_written"].device)
+        x._written = parts["_written"]
+        return x
+
+
+def _wrapper(like: Tensor, dtype: torch.dtype, device: torch.device | None) -> Deferred:
+    form = like.shape, like.stride()
+    x: Deferred = Tensor._make_wrapper_subclass(Deferred, *form, dtype=dtype, device=device)  # type: ignore[assignment]
+    x._form = form
+    return x
 
 
 def ordinary(x: Tensor) -> Tensor:
     """Turns it into an ordinary tensor. If a weak reference forbids that, it gives a view."""
     if not isinstance(x, Deferred):
         return x
-    view, living = _view(x), x._memory.living
+    view, living = x._written.as_strided(*x._form), x._memory.living
     if living.is_ending and not view.requires_grad:
         view = view.detach()  # libraries detach their state in place, which a view refuses
+    vars(view).update(
+        {k: v for k, v in vars(x).items() if k not in ("_memory", "_form", "_written")}
+    )
     living.tensors.pop(id(x), None)
     with suppress(RuntimeError), torch._C.DisableTorchFunctionSubclass():
         torch.utils.swap_tensors(x, view)

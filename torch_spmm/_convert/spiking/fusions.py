@@ -73,7 +73,12 @@ def fire(
 
     With `hides_state` the caller does not hand the state out, so it may have any strides.
     """
-    if isinstance(x, Deferred) and (joined := _fire_maps(x, state, dynamics, hides_state)):
+    may_join = not torch.compiler.is_compiling()
+    if (
+        may_join
+        and isinstance(x, Deferred)
+        and (joined := _fire_maps(x, state, dynamics, hides_state))
+    ):
         return joined
     results: list[Tensor] = torch.ops.spmm._neurons.default(
         x, state, *dynamics.arguments(), [], [], 1, "spikes", 0
