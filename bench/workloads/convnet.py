@@ -17,6 +17,7 @@ from ..records import Figures
 from ..registry import OURS, Point, Workload, register
 
 MODELS = ("dvs_gesture", "sew_resnet18", "spikformer_block")
+_MOST_DIFFERING = {"float64": 0, "float32": 1e-3, "tf32": 0.01, "float16": 0.01, "bfloat16": 0.05}
 
 
 def _untrained(
@@ -44,7 +45,7 @@ def from_rest(
 
     functional.reset_net(model)
     with torch.no_grad():
-        result: Tensor = (call or model)(x)
+        result: Tensor = (model if call is None else call)(x)
     return result
 
 
@@ -90,9 +91,23 @@ def spikes_by_layer(model: nn.Module, x: Tensor) -> list[Tensor]:
     return [each.bool() for each in found]
 
 
-def _differing(result: list[Tensor], expected: list[Tensor]) -> list[float]:
-    """For each layer, the spikes that differ as a share of those expected."""
-    return [float((a != b).sum() / b.sum()) for a, b in zip(result, expected, strict=True)]
+def _differing(spikes: list[Tensor], exact: nn.Module, x: Tensor) -> list[float]:
+    """For each layer, the share of its spikes that a float64 model would not give.
+
+    One stray spike would spread, so each layer of that model gets the earlier `spikes` themselves.
+    """
+    from spikingjelly.activation_based import neuron
+
+    shares: list[float] = []
+
+    def replace(layer: nn.Module, inputs: object, expected: Tensor) -> Tensor:
+        given = spikes[len(shares)].double()
+        shares.append(float((given != expected).sum() / expected.sum()))
+        return given
+
+    with _hooked(exact, (neuron.BaseNode,), replace):
+        from_rest(exact, x.double())
+    return shares
 
 
 @register("convnet", keys.choice("model", None, MODELS), keys.SIZE, keys.WIDTH, keys.DTYPE,
@@ -106,21 +121,20 @@ def convnet(point: Point, device: str) -> Workload:
     model, x = _untrained(point.model, point.node, (point.steps, point.width), point.size)
     functional.set_step_mode(model.to(device), "m")
     make_fire(model, x := x.to(device))
-    exact = spikes_by_layer(copy.deepcopy(model).double(), x.double())
     model, x = model.to(PRECISIONS[point.dtype]), x.to(PRECISIONS[point.dtype])
     converted = torch_spmm.convert_snn(copy.deepcopy(model), report=None)
-    ours, theirs = (_differing(spikes_by_layer(each, x), exact) for each in (converted, model))
+    exact, spikes = copy.deepcopy(model).double(), spikes_by_layer(converted, x)
+    ours, theirs = (_differing(each, exact, x) for each in (spikes, spikes_by_layer(model, x)))
     figures: Figures = {
-        "least_rate": round(min(float(each.float().mean()) for each in exact), 4),
-        "differing": round(max(ours), 4),
-        "differing_in_original": round(max(theirs), 4),
+        "least_rate": round(min(float(each.float().mean()) for each in spikes), 4),
+        "differing": round(max(ours), 5),
+        "differing_in_original": round(max(theirs), 5),
     }
 
     def check(_: Tensor) -> None:
-        """A stray spike spreads, so each layer is held to the original's distance from float64."""
-        for layer, (own, allowed) in enumerate(zip(ours, theirs, strict=True)):
-            if not own <= 2 * allowed + 0.01:
-                raise ArithmeticError(f"{own:.1%} of layer {layer}'s spikes differ from float64's")
+        for layer, share in enumerate(ours):
+            if not share <= _MOST_DIFFERING[point.dtype]:
+                raise ArithmeticError(f"{share:.2%} of layer {layer}'s spikes are not float64's")
 
     compiled = cache(partial(torch.compile, model))
     calls: dict[str, Callable[[], Tensor]] = {

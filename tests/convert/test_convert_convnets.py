@@ -244,7 +244,9 @@ def test_any_code_between_the_layers(device, body, order, mode, passes):
 
 @pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
 def test_results_have_the_strides_of_the_originals(device, order):
+    torch.set_default_dtype(torch.float32)
     model, fast, x = pair(lambda m, x: F.avg_pool2d(m.norm(m.conv(x)), 2), device)
+    x = x.float()
     assert fast.to(memory_format=order)(x).stride() == model.to(memory_format=order)(x).stride()
 
 

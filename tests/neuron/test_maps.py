@@ -20,7 +20,7 @@ WINDOWS = {
 def run(x, window, divisor, dtype, *, residual=None, gain=1.0, synapse=None, state=()):
     """Gives the operator's results, and checks them."""
     channels, rule = x.shape[-1], {} if synapse is None else {"synapse": synapse}
-    scale, bias = (eighths(channels, device=x.device).round() for _ in range(2))
+    scale, bias = (torch.arange(channels, device=x.device) % n - 1.0 for n in (4, 3))
     names = " ".join(["scale", "bias", "beta", "gain", *rule])
     dynamics = names, [scale, bias], [0.0, gain, *rule.values()], "subtract", "immediate", False
     poison_free_memory(x.device.type, x.numel())

@@ -48,8 +48,7 @@ class Run {
         std::copy_n(static_cast<const Scalar*>(s.first[i]) + first_, size_, state_[i]);
         continue;
       }
-      const Scalar* reset_values = parameters_[neuron::kResetValue];
-      for (int64_t j = 0; j < size_; ++j) state_[i][j] = s.resting(i, reset_values[j]);
+      for (int64_t j = 0; j < size_; ++j) state_[i][j] = s.resting<Scalar>(i, first_ + j);
     }
     for (int64_t j = 0; j < size_ && s.counts != nullptr; ++j) s.count(first_ + j, 0, true);
   }

@@ -10,9 +10,10 @@ namespace {
 
 constexpr int kThreads = 128;  // an estimate
 
-// Only with `kExtras` does it look for traces, flags and input events.
+// Only with `kExtras` does it look for traces, flags, input events and a scale.
 template <typename T, int N, int kCount, bool kExtras>
-__global__ void __launch_bounds__(kThreads) lif_kernel(const __grid_constant__ Sequence s) {
+__global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && kCount == 1 ? 7 : 0)
+    lif_kernel(const __grid_constant__ Sequence s) {
   using Scalar = Accumulator<T>;
   constexpr int kInFlight = N > 1 ? 4 : kExtras ? 8 : 16;  // steps loaded ahead; an estimate
   await_previous_kernel();
@@ -27,7 +28,8 @@ __global__ void __launch_bounds__(kThreads) lif_kernel(const __grid_constant__ S
 #pragma unroll
   for (int i = 0; i < N; ++i) {
     s.load_parameters(p[i], first + i);
-    s.load_state(state[i], p[i], first + i, true);
+    s.load_state(state[i], first + i, true);
+    if constexpr (!kExtras) p[i][kScale] = 1;
   }
   const T* x = static_cast<const T*>(s.x.data) + first / s.width * s.x.row_stride +
                first % s.width * s.x.col_stride;
@@ -71,7 +73,9 @@ auto kernel_for(const Sequence& s) {
   if constexpr (N == 1) {
     if (!s.rule.fits(2)) return lif_kernel<T, N, kVariables, true>;
   }
-  if (s.traces[kMembrane] != nullptr || s.flags != nullptr || s.events.starts != nullptr) {
+  const bool has_scale = s.parameters[kScale].data != nullptr || s.parameters[kScale].value != 1;
+  if (has_scale || s.traces[kMembrane] != nullptr || s.flags != nullptr ||
+      s.events.starts != nullptr) {
     return lif_kernel<T, N, 2, true>;
   }
   return s.rule.fits(1) ? lif_kernel<T, N, 1, false> : lif_kernel<T, N, 2, false>;

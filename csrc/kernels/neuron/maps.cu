@@ -68,6 +68,7 @@ __device__ To converted(From value) {
 }
 
 // kBits is the length of a window's count of spikes; with one bit it only says that there was one.
+// With one variable the reset must be immediate, which halves the instructions of a step.
 template <typename T, int kCount, int kBits>
 __global__ void __launch_bounds__(kThreads)
     maps_kernel(const __grid_constant__ Sequence s, const __grid_constant__ Maps m,
@@ -83,6 +84,8 @@ __global__ void __launch_bounds__(kThreads)
   const Reach rows(m.rows, row), columns(m.columns, column);
   const int steps = static_cast<int>(s.steps);
 
+  Rule rule = s.rule;
+  if constexpr (kCount == 1) rule.timing = Timing::kImmediate;
   Parameters<Scalar> p;
   s.load_parameters(p, 0);
   Scalar scale[N], bias[N];
@@ -104,9 +107,8 @@ __global__ void __launch_bounds__(kThreads)
       Scalar state[N][kCount];
 #pragma unroll
       for (int v = 0; v < kCount; ++v) {
-        const auto given = s.first[v] != nullptr
-                               ? load_vector<Scalar>(s.first[v], neuron)
-                               : Pack<Scalar, N>::filled(s.resting(v, p[kResetValue]));
+        const auto given = s.first[v] != nullptr ? load_vector<Scalar>(s.first[v], neuron)
+                                                 : Pack<Scalar, N>::filled(s.resting<Scalar>(v, 0));
 #pragma unroll
         for (int i = 0; i < N; ++i) state[i][v] = given.at[i];
       }
@@ -123,7 +125,7 @@ __global__ void __launch_bounds__(kThreads)
         for (int t = 0; t < kInFlight && first + t < steps; ++t) {
 #pragma unroll
           for (int i = 0; i < N; ++i) {
-            if (step(s.rule, p, state[i], scale[i] * widen(inputs[t].at[i]) + bias[i])) {
+            if (step(rule, p, state[i], scale[i] * widen(inputs[t].at[i]) + bias[i])) {
               spikes[i] |= 1u << (first + t);
             }
           }
@@ -135,7 +137,7 @@ __global__ void __launch_bounds__(kThreads)
           Pack<Scalar, N> reached;
 #pragma unroll
           for (int i = 0; i < N; ++i) reached.at[i] = state[i][v];
-          store_vector(s.last[v], neuron, reached);
+          if (rule.has(v)) store_vector(s.last[v], neuron, reached);
         }
       }
       if (y >= rows.window_end || x >= columns.window_end) continue;
@@ -194,8 +196,9 @@ __global__ void __launch_bounds__(kThreads)
 
 template <typename T>
 auto kernel_for(const Sequence& s, const Maps& m) {
-  if (m.divisor == 0) return s.rule.fits(1) ? maps_kernel<T, 1, 1> : maps_kernel<T, 2, 1>;
-  return s.rule.fits(1) ? maps_kernel<T, 1, kMapSumBits> : maps_kernel<T, 2, kMapSumBits>;
+  const bool is_plain = s.rule.fits(1) && s.rule.timing == Timing::kImmediate;
+  if (m.divisor == 0) return is_plain ? maps_kernel<T, 1, 1> : maps_kernel<T, 2, 1>;
+  return is_plain ? maps_kernel<T, 1, kMapSumBits> : maps_kernel<T, 2, kMapSumBits>;
 }
 
 int stored_bytes(Stored stored, DType dtype) {

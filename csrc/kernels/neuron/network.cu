@@ -61,10 +61,29 @@ struct Ring {
   spike::SumMemory memory;  // slots x neurons
   unsigned slots;
 
-  __device__ int64_t place(const Sequence& s, unsigned step) const {
-    return step % slots * s.neurons();
+  // For a step that is less than a whole ring after the one in `slot`.
+  __device__ unsigned after(unsigned slot, unsigned steps) const {
+    return slot + steps < slots ? slot + steps : slot + steps - slots;
   }
 };
+
+// Spreads the input events of a window for the block's neurons. The whole block calls this.
+template <typename Scalar, int kSteps>
+__device__ void spread_events(const InputEvents& events, int first, int length, int64_t neuron,
+                              Scalar (&inputs)[kSteps][kThreads]) {
+  constexpr int kTeam = kThreads / kSteps;
+  for (int t = 0; t < length; ++t) inputs[t][threadIdx.x] = 0;
+  __syncthreads();
+  if (const int t = threadIdx.x / kTeam; t < length) {
+    const int64_t end = events.starts[first + t + 1];
+    for (int64_t at = events.find(first + t, neuron) + threadIdx.x % kTeam; at < end; at += kTeam) {
+      const uint64_t place = events.neurons[at] - neuron;
+      if (place >= kThreads) break;
+      inputs[t][place] = static_cast<const Scalar*>(events.values)[at];
+    }
+  }
+  __syncthreads();
+}
 
 template <typename T, int kCount>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
@@ -89,11 +108,15 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
 #pragma unroll 1
   while (true) {
     const int length = first < 0 ? min(-first, kWindow<T>) : min(steps - first, window);
+    const int start = max(first, 0);
+    const unsigned slot = start % ring.slots;
 #pragma unroll 1
     for (unsigned item = blockIdx.x; item < items; item += gridDim.x) {
       const int64_t row = item / slabs;
       const int column = item % slabs * kThreads + threadIdx.x;
       const int64_t neuron = row * s.width + column;
+      const bool has_events = s.events.starts != nullptr && first >= 0;
+      if (has_events) spread_events(s.events, first, length, neuron - threadIdx.x, inputs);
       uint32_t spikes = 0;  // a bit for each step of the window
       csr::Span span;
       if (column < s.width && first < 0) {
@@ -105,34 +128,32 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
         span = a.fetch_span(column);
         Parameters<Scalar> p;
         Scalar state[kCount];
+        s.load_state(state, neuron, first == 0);
         s.load_parameters(p, neuron);
-        s.load_state(state, p, neuron, first == 0);
+        const T* from = dense_input<T>(s, first, row, column);
 #pragma unroll 1
         for (int t = 0; t < length; t += kInFlight) {
+          const auto sum = [&](int i) { return ring.after(slot, t + i) * s.neurons() + neuron; };
           T x[kInFlight];
           typename spike::Sums<Scalar>::Fetched fetched[kInFlight];
 #pragma unroll
-          for (int i = 0; i < kInFlight && t + i < length; ++i) {
-            x[i] = dense_input<T>(s, first + t + i, row, column);
-            fetched[i] = sums.fetch(ring.place(s, first + t + i) + neuron);
+          for (int i = 0; i < kInFlight && t + i < length; ++i, from += s.x.batch_stride) {
+            x[i] = load_global<T>(from);
+            fetched[i] = sums.fetch(sum(i));
           }
 #pragma unroll
           for (int i = 0; i < kInFlight && t + i < length; ++i) {
-            const int now = first + t + i;
-            inputs[t + i][threadIdx.x] = drive(p, widen(x[i]) + s.events.at<Scalar>(now, neuron),
-                                               sums.take(ring.place(s, now) + neuron, fetched[i]));
+            Scalar& input = inputs[t + i][threadIdx.x];
+            input = drive(p, widen(x[i]) + (has_events ? input : 0), sums.take(sum(i), fetched[i]));
           }
         }
 #pragma unroll 1
         for (int t = 0; t < length; ++t) {
-          const bool fired = step(s.rule, p, state, inputs[t][threadIdx.x]);
-          record<T>(s, r, first + t, neuron, state, fired);
-          spikes |= uint32_t{fired} << t;
+          spikes |= uint32_t{step(s.rule, p, state, inputs[t][threadIdx.x])} << t;
+          s.trace(state, (first + t) * s.neurons() + neuron);
         }
         s.store_state(state, neuron);
-        if (s.counts != nullptr && (first == 0 || spikes != 0)) {
-          s.count(neuron, __popc(spikes), first == 0);
-        }
+        record<T>(s, r, first, length, neuron, spikes);
       }
 
       // Each round sends every neuron's earliest spike.
@@ -142,7 +163,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
           const int64_t arrival =
               fired_at + (r.delays.data != nullptr ? index_at(r.delays, position) : r.delay);
           if (arrival < 0 || arrival >= steps) return;
-          sums.add(ring.place(s, arrival) + row * s.width + entry.column, entry.weight);
+          sums.add(ring.after(slot, arrival - start) * s.neurons() + row * s.width + entry.column,
+                   entry.weight);
         };
         rows.for_entries(a, spikes != 0 ? span : csr::Span{}, first + __ffs(spikes) - 1, 0, 1,
                          send);

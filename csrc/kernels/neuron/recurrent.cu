@@ -71,13 +71,15 @@ __device__ int list_spikes(const Sequence& s, const Recurrence& r, const Exchang
 template <typename T, int N, int kCount>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 && kCount < kVariables ? 4 : 2)
     recurrent_kernel(const __grid_constant__ Sequence s, const __grid_constant__ Recurrence r,
-                     const Exchange exchange, int slab) {
+                     const Exchange exchange, int slab, unsigned varying) {
   using Scalar = Accumulator<T>;
   __shared__ EventList list;
   __shared__ typename SlabSum<T, N>::Exchange totals;
+  __shared__ Scalar parameters[kParameters][kThreads];  // the sums need the registers
   const int width = static_cast<int>(s.width);
   const auto batch = static_cast<unsigned>(s.batch);
   const unsigned items = batch * ((width + slab - 1) / slab);
+  for (int i = 0; i < kParameters; ++i) parameters[i][threadIdx.x] = s.parameters[i].at<Scalar>(0);
 
 #pragma unroll 1
   for (int now = 0; now < s.steps; ++now) {
@@ -89,13 +91,16 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 && kCount < kVariable
       const int64_t neuron = row * width + column;
       const bool has_neuron = threadIdx.x < slab && column < width;
       // These are on their way while the spikes are awaited.
-      Parameters<Scalar> p;
       Scalar state[kCount];
       T input{};
       if (has_neuron) {
-        input = dense_input<T>(s, now, row, column);
-        s.load_parameters(p, neuron);
-        s.load_state(state, p, neuron, now == 0);
+        input = load_global<T>(dense_input<T>(s, now, row, column));
+        s.load_state(state, neuron, now == 0);
+        for (unsigned left = now == 0 || items > gridDim.x ? varying : 0; left != 0;
+             left &= left - 1) {
+          const int i = __ffs(left) - 1;
+          parameters[i][threadIdx.x] = s.parameters[i].at<Scalar>(neuron);
+        }
       }
 
       __syncthreads();  // the last totals have been read
@@ -105,6 +110,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 && kCount < kVariable
         sum.add(list, events, first, [](int) { return Scalar{1}; });
       }
       const Scalar feedback = sum.finish(width);
+      Parameters<Scalar> p;
+      for (int i = 0; i < kParameters; ++i) p[i] = parameters[i][threadIdx.x];
       const bool fired =
           has_neuron && step(s.rule, p, state,
                              drive(p, widen(input) + s.events.at<Scalar>(now, neuron), feedback));
@@ -113,8 +120,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 && kCount < kVariable
 
       if (threadIdx.x % kWarp == 0) exchange.publish(now, row, column / kWarp, bits);
       s.store_state(state, neuron);
-      record<T>(s, r, now, neuron, state, fired);
-      if (s.counts != nullptr && (now == 0 || fired)) s.count(neuron, fired, now == 0);
+      s.trace(state, now * s.neurons() + neuron);
+      record<T>(s, r, now, 1, neuron, fired);
     }
   }
 }
@@ -133,7 +140,7 @@ void start(const Sequence& s, const Recurrence& r, const Gpu& gpu, const Context
                           row_words};
   check_cuda(cudaMemsetAsync(exchange.words, 0, bytes, context.stream), "clearing scratch");
   launch_resident("the recurrent kernel", kernel, {grid, kThreads}, context.stream, s, r, exchange,
-                  slab);
+                  slab, s.varying());
 }
 
 }  // namespace

@@ -76,18 +76,24 @@ struct Sequence {
     for (int i = 0; i < kParameters; ++i) p[i] = parameters[i].template at<Scalar>(neuron);
   }
 
+  // A bit for each parameter that is not the same for all neurons.
+  unsigned varying() const {
+    unsigned found = 0;
+    for (int i = 0; i < kParameters; ++i) found |= unsigned{parameters[i].period > 1} << i;
+    return found;
+  }
+
   template <typename Scalar>
-  SPMM_HOST_DEVICE Scalar resting(int variable, Scalar reset_value) const {
-    return variable == kMembrane && rule.sets() ? reset_value : 0;
+  SPMM_HOST_DEVICE Scalar resting(int variable, int64_t neuron) const {
+    return variable == kMembrane && rule.sets() ? parameters[kResetValue].at<Scalar>(neuron) : 0;
   }
 
   // Before the first step, or else as `store_state` left it.
   template <typename Scalar, int kCount>
-  SPMM_HOST_DEVICE void load_state(Scalar (&state)[kCount], const Parameters<Scalar>& p,
-                                   int64_t neuron, bool is_first) const {
+  SPMM_HOST_DEVICE void load_state(Scalar (&state)[kCount], int64_t neuron, bool is_first) const {
     for (int i = 0; i < kCount; ++i) {
       const auto* from = static_cast<const Scalar*>(is_first ? first[i] : last[i]);
-      state[i] = from != nullptr ? from[neuron] : resting(i, p[kResetValue]);
+      state[i] = from != nullptr ? from[neuron] : resting<Scalar>(i, neuron);
     }
   }
 

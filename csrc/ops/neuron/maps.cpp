@@ -23,7 +23,7 @@ neuron::Maps checked_maps(const MapsArguments& args) {
     return w;
   };
   const neuron::Maps maps{axis(0), axis(1), checked_size(kLif, x.size(4)),
-                          checked_size(kLif, args.divisor)};
+                          args.window.empty() ? 0 : checked_size(kLif, args.divisor)};
   if (!args.residual) return maps;
   check_device(kLif, {"residual", *args.residual}, {"x", x});
   TORCH_CHECK(args.residual->sizes().equals(pooled_shape(x, maps)), kLif,
