@@ -33,8 +33,9 @@ LEAST_OUTPUTS = convolution.LEAST_OUTPUTS
 
 @pytest.fixture
 def passes(monkeypatch):
-    """Defers at any size, and lists for each pass whether it had a pool, and whether a sum."""
-    monkeypatch.setattr(convolution, "LEAST_OUTPUTS", 1)
+    """Defers at any size and dtype, and lists for each pass whether it had a pool, and whether a sum."""
+    monkeypatch.setattr(convolution, "LEAST_OUTPUTS", {"cpu": 1, "cuda": 1})
+    monkeypatch.setattr(convolution, "prefers_channels_last", lambda device, dtype: True)
     found, operator = [], torch.ops.spmm._fire_maps.default
 
     def noted(*arguments):

@@ -131,7 +131,8 @@ def test_a_longer_loop_with_delays_and_a_branch(device, tmp_path):
 @pytest.mark.parametrize("pool", [nir.SumPool2d, nir.AvgPool2d])
 @pytest.mark.parametrize("least", [1, 1 << 40], ids=["deferred", "at once"])
 def test_convolutions(device, pool, least, tmp_path, monkeypatch):
-    monkeypatch.setattr(convolution, "LEAST_OUTPUTS", least)
+    monkeypatch.setattr(convolution, "LEAST_OUTPUTS", {"cpu": least, "cuda": least})
+    monkeypatch.setattr(convolution, "prefers_channels_last", lambda device, dtype: True)
     weight, bias, x = between(-0.3, 0.5, 4, 2, 3, 3), between(0, 0.1, 4), steps(2, 11, 11)
     node = nir.IF(np.full((4, 6, 6), 1 / DT), np.full((4, 6, 6), 1.5))
     two, last = np.array([2, 2]), affine(3, 36)

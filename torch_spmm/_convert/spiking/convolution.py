@@ -1,22 +1,23 @@
 """The convolutions of a spiking model, each of which starts a pass over deferred maps."""
 
 import math
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Module
 
+from ..._tensors import DTYPES
 from ..walker import Decision, Survey
 from .deferred import SCOPE, Deferred, Living, deferred, ordinary
 from .fusions import are_plain, images_of, packed_copy
 from .kinds import operators_are_watched
-from .maps import Affine, Maps
+from .maps import Affine, Maps, wide
 
-# With fewer outputs, deferring costs more time in Python than it saves on the device.
-LEAST_OUTPUTS = 1 << 20
+# Deferring takes time in Python, which on a GPU only large layers hide. The first that a forward
+# defers has at least so many outputs, and any later one an eighth of that.
+LEAST_OUTPUTS = {"cpu": 1 << 20, "cuda": 1 << 24}
 
 GAIN = "faster on large inputs, as what follows it becomes one pass"
 
@@ -30,24 +31,28 @@ def _is_eager() -> bool:
     """Whether no compiler, tracer, transform or counter watches the operators."""
     return not (
         torch._C._dynamo.eval_frame.get_eval_frame_callback()
-        or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or operators_are_watched()
     )
 
 
 def _is_channels_last(x: Tensor) -> bool:
-    return (
-        x.dim() == 4
-        and x.is_contiguous(memory_format=torch.channels_last)
-        and not x.is_contiguous()
-    )
+    if isinstance(x, Deferred):
+        return x._memory.is_last
+    return not x.is_contiguous() and x.is_contiguous(memory_format=torch.channels_last)
 
 
-def _computed_in(x: Tensor) -> torch.dtype:
-    casts = x.is_floating_point() and x.dtype != torch.float64
-    kind = x.device.type
-    return torch.get_autocast_dtype(kind) if casts and torch.is_autocast_enabled(kind) else x.dtype
+@cache
+def _has_tf32(device: torch.device) -> bool:
+    return torch.cuda.get_device_capability(device)[0] >= 8
+
+
+def prefers_channels_last(device: torch.device, dtype: torch.dtype) -> bool:
+    """Off the tensor cores, cuDNN is slower in that order."""
+    if device.type == "cpu":
+        return True
+    is_tf32 = dtype is torch.float32 and uses_tf32(torch.backends.cudnn.conv) and _has_tf32(device)
+    return torch._C._get_cudnn_enabled() and (is_tf32 or dtype.itemsize == 2)
 
 
 class Convolution(Module):
@@ -81,50 +86,56 @@ class Convolution(Module):
         return set(self.kernel_size) == {1} and self.groups == 1 and not is_padded
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        living = None if torch.compiler.is_compiling() else self._living(input, weight, bias)
-        if living is None:
+        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        if is_traced or (found := self._deferral(input, weight, bias)) is None:
             return self._undeferred(input, weight, bias)
-        (images, channels, *pixels), rank = input.shape, weight.dim() - 2
+        (living, dtype), (images, channels, *pixels) = found, input.shape
         is_last = _is_channels_last(input) or _is_channels_last(weight)
-        if (source := images_of(input, rank)) is None:
+        if (source := images_of(input)) is None:
             plain = ordinary(input)
             rows = plain.movedim(1, -1)
             is_packed = rows.is_contiguous()  # it is read at once, so it needs no copy
             source = (
                 Affine(rows.flatten(1, -2)) if is_packed else packed_copy(plain, images, channels)
             )
-        result, scale = self._of_maps(source, [1, *pixels][-2:], weight, _computed_in(input))
-        wide = torch.promote_types(result.dtype, torch.float32)
-        shift = None if bias is None else bias.to(wide, copy=True)
-        shape = images, len(weight), *result.shape[3 - rank : 3]
-        maps = Affine(result.contiguous().flatten(1, 2), scale, shift)
+        result, scale = self._of_maps(source, [1, *pixels][-2:], weight, dtype)
+        shift = None if bias is None else bias.to(wide(dtype), copy=True)
+        *_, rows_after, columns_after, outputs = result.shape
+        maps = Affine(result.contiguous().view(images, -1, outputs), scale, shift)
+        shape = images, outputs, *(rows_after, columns_after)[-len(pixels) :]
         return deferred(maps, living, shape, 1 if is_last else None)
 
     def _undeferred(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return super()._conv_forward(input, weight, bias)  # type: ignore[misc, no-any-return]
 
-    def _living(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Living | None:
-        """The forward's deferred tensors, if this call is to add one."""
-        is_deferred = isinstance(x, Deferred)
-        if not is_deferred:
-            if (
-                type(x) is not Tensor
-                or x.device.type not in ("cpu", "cuda")
-                or torch.jit.is_tracing()
-            ):
-                return None
-            if x.numel() * self.out_channels < LEAST_OUTPUTS * self.in_channels * math.prod(
-                self.stride
-            ):
-                return None
-        if (living := SCOPE.current()) is None or not _is_eager() or not self._is_plain():
+    def _deferral(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None
+    ) -> tuple[Living, torch.dtype] | None:
+        """If the result is to be deferred, its forward's tensors and the dtype of the product."""
+        if type(x) not in (Tensor, Deferred) or x.dim() != weight.dim():
             return None
-        device, dtype = x.device, _computed_in(x)
-        if not are_plain(device, None if is_deferred else x, weight, bias):
+        shape, kind = x.shape, "cuda" if weight.is_cuda else "cpu"
+        outputs = (
+            shape.numel() * self.out_channels // (self.in_channels * math.prod(self.stride) or 1)
+        )
+        if 8 * outputs < LEAST_OUTPUTS[kind] or (living := SCOPE.current()) is None:
             return None
-        fits = x.dim() == weight.dim() and x.shape[1] == weight.shape[1] and x.numel() > 0
-        are_alike = all(each is None or _computed_in(each) == dtype for each in (weight, bias))
-        return living if fits and are_alike and living.serves(device) else None
+        if living.device is None and outputs < LEAST_OUTPUTS[kind]:
+            return None
+        device, dtypes = (
+            x.device,
+            {x.dtype, weight.dtype, weight.dtype if bias is None else bias.dtype},
+        )
+        if torch.is_autocast_enabled(kind) and dtypes <= {*DTYPES} - {torch.float64}:
+            dtypes = {torch.get_autocast_dtype(kind)}
+        dtype = dtypes.pop()
+        fits = (
+            not dtypes and dtype in DTYPES and shape[1] == weight.shape[1] and device.type == kind
+        )
+        if not (fits and self._is_plain() and _is_eager() and prefers_channels_last(device, dtype)):
+            return None
+        is_plain = are_plain(device, x if type(x) is Tensor else None, weight, bias)
+        return (living, dtype) if is_plain and living.serves(device) else None
 
     def _of_maps(
         self, source: Maps, pixels: list[int], weight: Tensor, dtype: torch.dtype
@@ -137,11 +148,13 @@ class Convolution(Module):
                 x = self._visited(spikes, pixels)
                 result = torch.mm(x.flatten(0, 2), halves.t(), out_dtype=torch.float32)
                 return result.unflatten(0, x.shape[:3]), scales
-        x = source.held(dtype).to(dtype).unflatten(1, pixels).movedim(3, 1)
+        (images, size, channels), columns = source.shape, pixels[1]
+        strides = size * channels, 1, columns * channels, channels
+        x = source.cast(dtype).as_strided((images, channels, *pixels), strides)
         padding = self.padding if isinstance(self.padding, str) else (0, *self.padding)[-2:]
         geometry = (1, *self.stride)[-2:], padding, (1, *self.dilation)[-2:]
         filters = weight if weight.dim() == 4 else weight.unsqueeze(2)
-        return F.conv2d(x, filters, None, *geometry).movedim(1, 3), None
+        return torch.conv2d(x, filters, None, *geometry).permute(0, 2, 3, 1), None
 
     def _visited(self, packed: Tensor, pixels: list[int]) -> Tensor:
         """The pixels that a 1x1 filter stops at."""
@@ -154,10 +167,8 @@ def _may_halve(weight: Tensor, dtype: torch.dtype) -> bool:
     return (
         weight.is_cuda
         and dtype == weight.dtype == torch.float32
-        and torch.backends.cudnn.enabled
         and uses_tf32(torch.backends.cudnn.conv)
         and not torch.backends.cuda.matmul.allow_fp16_accumulation
-        and torch.cuda.get_device_capability(weight.device)[0] >= 8
     )
 
 

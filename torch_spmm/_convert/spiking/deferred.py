@@ -3,18 +3,20 @@
 The model's own code passes them from layer to layer, and `RULES` lets a layer join the pass that is
 still to come. Any other use turns such a tensor into an ordinary one, with the strides that it
 claimed; and so does the end of the forward. That happens in place, so every reference to it holds.
+
+Each layer runs all of this in every call, so it is written to spend little time in Python.
 """
 
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...nn._layer import OwnHook
 from ..scope import Scope
@@ -23,10 +25,14 @@ from .maps import Maps
 # A rule takes the arguments of a function, and gives its result, or None to leave it to PyTorch.
 RULES: dict[object, Callable[..., Tensor | None]] = {}
 
-_PROPERTIES = ("shape", "ndim", "dtype", "device", "layout", "is_cuda", "is_cpu", "requires_grad")
-_QUESTIONS = ("size", "dim", "numel", "stride", "is_contiguous", "is_floating_point", "__len__")
+_PROPERTIES = ("ndim", "dtype", "device", "layout", "is_cuda", "is_cpu", "requires_grad")
+_QUESTIONS = ("size", "numel", "stride", "is_contiguous", "is_floating_point", "__len__")
 _ABOUT_FORM = {getattr(Tensor, name).__get__ for name in _PROPERTIES}
 _ABOUT_FORM |= {getattr(Tensor, name) for name in _QUESTIONS}
+_RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous")
+_OWN_ATTRIBUTES = {"_memory", "_form", "_written"}
+
+Form = tuple[torch.Size, tuple[int, ...]]  # a shape and its strides
 
 
 class Living:
@@ -37,7 +43,7 @@ class Living:
     is_ending = False
 
     def __init__(self) -> None:
-        self.tensors = weakref.WeakValueDictionary[int, Deferred]()
+        self.tensors: dict[int, weakref.ref[Deferred]] = {}  # by their ids
 
     def serves(self, device: torch.device) -> bool:
         if self.device is None:
@@ -46,17 +52,17 @@ class Living:
         return device == self.device and self.is_on_stream()
 
     def is_on_stream(self) -> bool:
-        if self.stream is None:
-            return True
+        own = self.stream
         return (
-            torch._C._cuda_getCurrentRawStream(self.stream.device_index) == self.stream.cuda_stream
+            own is None or torch._C._cuda_getCurrentRawStream(own.device_index) == own.cuda_stream
         )
 
     def end(self) -> None:
         """The latest come first, as the pass for a pool or a sum also gives the neurons' state."""
         self.is_ending = True
-        for each in reversed([*self.tensors.values()]):
-            ordinary(each)
+        while self.tensors:
+            if (each := self.tensors.popitem()[1]()) is not None:
+                ordinary(each)
 
 
 SCOPE = Scope("maps", Living, Living.end)
@@ -90,16 +96,26 @@ class Deferred(Tensor):
     """Its elements, in the order of their indices, are the maps' by image, channel and pixel."""
 
     _memory: Memory
-    _form: tuple[torch.Size, Sequence[int]]  # its shape and strides, which are faster to read here
+    _form: Form
 
     @staticmethod
-    def of(memory: Memory, like: Tensor) -> "Deferred":
-        """With the shape and the strides of `like`."""
-        x = _wrapper(like, memory.contents.dtype, memory.living.device)
+    def of(memory: Memory, form: Form) -> "Deferred":
+        living = memory.living
+        x: Deferred = Tensor._make_wrapper_subclass(  # type: ignore[assignment]
+            Deferred, *form, dtype=memory.contents.dtype, device=living.device
+        )
         torch._C._set_throw_on_mutable_data_ptr(x)  # compiled code must not read its null pointer
-        x._memory = memory
-        memory.living.tensors[id(x)] = x
+        x._memory, x._form = memory, form
+        living.tensors.pop(id(x), None)  # one that has died may have had its id, and its place
+        living.tensors[id(x)] = weakref.ref(x)
         return x
+
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        return self._form[0]
+
+    def dim(self) -> int:
+        return len(self._form[0])
 
     @classmethod
     def __torch_function__(
@@ -140,29 +156,24 @@ class Deferred(Tensor):
         return ["_written"], None
 
     @staticmethod
-    def __tensor_unflatten__(parts: dict[str, Tensor], *form: object) -> Tensor:
-        x = _wrapper(parts["_written"], parts["_written"].dtype, parts["_written"].device)
-        x._written = parts["_written"]
+    def __tensor_unflatten__(parts: dict[str, Tensor], *rest: object) -> Tensor:
+        held = parts["_written"]
+        x: Deferred = Tensor._make_wrapper_subclass(  # type: ignore[assignment]
+            Deferred, held.shape, held.stride(), dtype=held.dtype, device=held.device
+        )
+        x._written, x._form = held, (held.shape, held.stride())
         return x
-
-
-def _wrapper(like: Tensor, dtype: torch.dtype, device: torch.device | None) -> Deferred:
-    form = like.shape, like.stride()
-    x: Deferred = Tensor._make_wrapper_subclass(Deferred, *form, dtype=dtype, device=device)  # type: ignore[assignment]
-    x._form = form
-    return x
 
 
 def ordinary(x: Tensor) -> Tensor:
     """Turns it into an ordinary tensor. If a weak reference forbids that, it gives a view."""
     if not isinstance(x, Deferred):
         return x
-    view, living = x._written.as_strided(*x._form), x._memory.living
+    view, living = x._memory.written().as_strided(*x._form), x._memory.living
     if living.is_ending and not view.requires_grad:
         view = view.detach()  # libraries detach their state in place, which a view refuses
-    vars(view).update(
-        {k: v for k, v in vars(x).items() if k not in ("_memory", "_form", "_written")}
-    )
+    for name in vars(x).keys() - _OWN_ATTRIBUTES:
+        setattr(view, name, getattr(x, name))
     living.tensors.pop(id(x), None)
     with suppress(RuntimeError), torch._C.DisableTorchFunctionSubclass():
         torch.utils.swap_tensors(x, view)
@@ -177,14 +188,52 @@ def maps_of(x: object) -> Maps | None:
     return x._memory.contents if isinstance(x._memory.contents, Maps) else None
 
 
-def deferred(maps: Maps, living: Living, shape: Sequence[int], last: int | None = None) -> Deferred:
+@lru_cache(1024)
+def _form(shape: tuple[int, ...], last: int | None) -> Form:
+    like = torch.empty(shape, device="meta")
+    if last is not None:
+        like = like.new_empty(like.movedim(last, -1).shape).movedim(-1, last)
+    return like.shape, like.stride()
+
+
+def deferred(
+    maps: Maps, living: Living, shape: tuple[int, ...], last: int | None = None
+) -> Deferred:
     """`last` is the dimension of the channels, if the tensor is to have them last in memory."""
-    if last is None:
-        like = torch.empty(shape, device="meta")
-    else:
-        order = *shape[:last], *shape[last + 1 :], shape[last]
-        like = torch.empty(order, device="meta").movedim(-1, last)
-    return Deferred.of(Memory(maps, living, last is not None), like)
+    return Deferred.of(Memory(maps, living, last is not None), _form(shape, last))
+
+
+@lru_cache(1024)
+def _form_after(name: str, form: Form, *args: object) -> tuple[Form, bool] | None:
+    """What that method makes of a tensor, and whether it is a view. Only numbers may be passed."""
+    if not all(type(each) is int for each in tree_leaves(args)):
+        return None
+    before = torch.empty_strided(*form, device="meta")
+    after = getattr(before, name)(*args)
+    return (after.shape, after.stride()), torch._C._is_alias_of(after, before)
+
+
+def _reshaping(name: str) -> Callable[..., Tensor]:
+    def reshape(x: Deferred, *args: Any, **kwargs: Any) -> Tensor:  # noqa: ANN401
+        if torch.compiler.is_compiling():
+            return getattr(Tensor, name)(x, *args, **kwargs)  # type: ignore[no-any-return]
+        sizes = [tuple(each) if isinstance(each, list | tuple) else each for each in args]
+        if (
+            kwargs
+            or (maps := maps_of(x)) is None
+            or not (found := _form_after(name, x._form, *sizes))
+        ):
+            return getattr(ordinary(x), name)(*args, **kwargs)  # type: ignore[no-any-return]
+        form, is_view = found
+        if name == "contiguous" and is_view:
+            return x
+        return Deferred.of(x._memory if is_view else Memory(maps, x._memory.living, False), form)
+
+    return reshape
+
+
+for _name in _RESHAPES:
+    setattr(Deferred, _name, _reshaping(_name))
 
 
 class Settle(OwnHook):

@@ -1,11 +1,11 @@
-"""What joins the pass over deferred maps: norms, neurons, pools, sums and changes of shape.
+"""What joins the pass over deferred maps: norms, neurons, pools and sums.
 
 Each rule reads its other operands at once, so a later write into them cannot reach its result.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -14,25 +14,23 @@ from torch import Tensor
 
 from .deferred import RULES, Deferred, Memory, deferred, maps_of
 from .dynamics import Dynamics
-from .maps import Affine, Maps, Pool, Spikes, fired
+from .maps import Affine, Maps, Pool, Spikes, fired, wide
 
 
 def are_plain(device: torch.device | None, *tensors: Tensor | None) -> bool:
     """Whether they are dense tensors on the device, from which no gradient is wanted."""
     has_grad = torch.is_grad_enabled()
-    return all(
-        each is None
-        or (
-            type(each) in (Tensor, torch.nn.Parameter)
-            and (each.device, each.layout) == (device, torch.strided)
-            and not (has_grad and each.requires_grad)
-        )
-        for each in tensors
-    )
+    for each in tensors:
+        if each is None:
+            continue
+        is_dense = type(each) in (Tensor, torch.nn.Parameter) and each.layout is torch.strided
+        if not is_dense or each.device != device or (has_grad and each.requires_grad):
+            return False
+    return True
 
 
-def _channel_dim(shape: Sequence[int], maps: Maps) -> int | None:
-    _, pixels, channels = maps.shape
+@lru_cache(1024)
+def _channel_dim(shape: tuple[int, ...], pixels: int, channels: int) -> int | None:
     dims = (i for i, size in enumerate(shape) if size == channels)
     return next((i for i in dims if math.prod(shape[i + 1 :]) == pixels), None)
 
@@ -90,10 +88,10 @@ def _fire_maps(
     x: Deferred, state: list[Tensor], dynamics: Dynamics, hides_state: bool
 ) -> list[Tensor] | None:
     maps, shape, living = maps_of(x), x._form[0], x._memory.living
-    if maps is None or (channels := _channel_dim(shape[1:], maps)) is None:
+    if maps is None or (channels := _channel_dim(shape[1:], *maps.shape[1:])) is None:
         return None
     tensors = [each for each in dynamics.parameters.values() if isinstance(each, Tensor)]
-    are_shared = all(each.numel() == 1 and each.dim() < len(shape) for each in tensors)
+    are_shared = all(each.numel() == 1 and each.dim() < min(len(shape), 5) for each in tensors)
     if not are_shared or not are_plain(living.device, *tensors):
         return None
     step = maps.shape[0] // shape[0], *maps.shape[1:]
@@ -121,10 +119,9 @@ def _batch_norm(
     maps, norm = images_of(input), (running_mean, running_var, weight, bias)
     if maps is None or training or running_mean is None or running_var is None:
         return None
-    dtypes = maps.dtype, torch.promote_types(maps.dtype, torch.float32)
-    if not are_plain(input._memory.living.device, *norm) or running_mean.dtype not in dtypes:
-        return None
-    if any(each is not None and each.shape != maps.shape[2:] for each in norm):
+    shapes = {each.shape for each in norm if each is not None}
+    fits = shapes == {maps.shape[2:]} and running_mean.dtype in (maps.dtype, wide(maps.dtype))
+    if not fits or not are_plain(input._memory.living.device, *norm):
         return None
     x = maps.affine()
     folded = torch.ops.spmm._folded_norm.default(*norm, eps, x.scale, x.shift)
@@ -211,6 +208,7 @@ def _sum(*operands: Any, **options: object) -> Deferred | None:  # noqa: ANN401
         return None
     if not (x is first or first.is_contiguous()) or (term := _beside(x, other, maps.shape)) is None:
         return None
+    form = x._form if x is first else (first.shape, first.stride())
     total: Maps
     if isinstance(maps, Spikes) and maps.takes_sum() and term is not maps:
         total = maps.plus(term)
@@ -218,7 +216,7 @@ def _sum(*operands: Any, **options: object) -> Deferred | None:  # noqa: ANN401
         total = term.plus(maps)
     else:
         total = maps.affine().plus(term.packed())
-    return Deferred.of(Memory(total, x._memory.living, x is first and x._memory.is_last), first)
+    return Deferred.of(Memory(total, x._memory.living, x is first and x._memory.is_last), form)
 
 
 def _sum_in_place(*operands: Any, **options: object) -> Tensor | None:  # noqa: ANN401
@@ -229,17 +227,8 @@ def _sum_in_place(*operands: Any, **options: object) -> Tensor | None:  # noqa: 
     return x
 
 
-def _reshaped(reshape: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor | None:  # noqa: ANN401
-    """A tensor without data shows the result's shape, and whether it is a view."""
-    if not args or (maps := maps_of(x := args[0])) is None:
-        return None
-    before = torch.empty_strided(*x._form, dtype=maps.dtype, device="meta")
-    after = reshape(before, *args[1:], **kwargs)
-    if after is before:
-        return x  # type: ignore[no-any-return]
-    if torch._C._is_alias_of(after, before):
-        return Deferred.of(x._memory, after) if after.dtype == maps.dtype else None
-    return deferred(maps, x._memory.living, after.shape) if after.is_contiguous() else None
+def _as_method(name: str, *args: Any, **kwargs: Any) -> Tensor | None:  # noqa: ANN401
+    return getattr(args[0], name)(*args[1:], **kwargs) if args and not kwargs else None
 
 
 def _dropout(
@@ -248,13 +237,6 @@ def _dropout(
     return input if not training and 0 <= p <= 1 else None
 
 
-_RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous")
-RULES |= {
-    function: partial(_reshaped, function)
-    for owner in (Tensor, torch)
-    for name in _RESHAPES
-    if (function := getattr(owner, name, None))
-}
 RULES |= {
     F.batch_norm: _batch_norm,
     F.max_pool2d: partial(_pooled, F.max_pool2d, _max_window),
@@ -262,6 +244,8 @@ RULES |= {
     F.adaptive_avg_pool2d: partial(_pooled, F.adaptive_avg_pool2d, None),
     F.dropout: _dropout,
     F.dropout2d: _dropout,
+    torch.flatten: partial(_as_method, "flatten"),
+    torch.reshape: partial(_as_method, "reshape"),
     torch.add: _sum,
     Tensor.add: _sum,
     Tensor.add_: _sum_in_place,

@@ -4,6 +4,7 @@ Their values never change. They share no memory with a tensor that the model's o
 and they take no part in autograd.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,12 @@ from torch import Tensor
 from .dynamics import Dynamics
 
 _LARGEST_COUNT = {torch.uint8: 255, torch.float16: 2048}
+_count_variables = cache(torch.ops.spmm._neuron_variables.default)
+
+
+def wide(dtype: torch.dtype) -> torch.dtype:
+    """That of membranes, scales and shifts."""
+    return dtype if dtype is torch.float64 else torch.float32
 
 
 class Maps:
@@ -24,7 +31,11 @@ class Maps:
         raise NotImplementedError
 
     def packed(self) -> Tensor:
-        return self.held(self.dtype).to(self.dtype)
+        return self.cast(self.dtype)
+
+    def cast(self, dtype: torch.dtype) -> Tensor:
+        held = self.held(dtype)
+        return held if held.dtype is dtype else held.to(dtype)
 
     def affine(self) -> "Affine":
         return Affine(self.packed(), top=self.top)
@@ -152,7 +163,7 @@ class _Variable(Maps):
     def __init__(self, firing: _Firing, outcome: _Outcome, index: int) -> None:
         images, pixels, channels = firing.x.shape
         self.shape = images // firing.steps, pixels, channels
-        self.dtype = torch.promote_types(firing.x.dtype, torch.float32)
+        self.dtype = wide(firing.x.dtype)
         self._outcome, self._index = outcome, index
 
     def held(self, wish: torch.dtype) -> Tensor:
@@ -164,9 +175,7 @@ class _Variable(Maps):
 def fired(currents: Maps, steps: int, state: list[Maps], dynamics: Dynamics) -> list[Maps]:
     """The spikes and the state of neurons. Each parameter must be one value for all."""
     x = currents.affine()
-    own = {
-        k: v.reshape(()).clone() for k, v in dynamics.parameters.items() if isinstance(v, Tensor)
-    }
+    own = {k: v.clone() for k, v in dynamics.parameters.items() if isinstance(v, Tensor)}
     own |= {k: v for k, v in (("scale", x.scale), ("bias", x.shift)) if v is not None}
     dynamics = dynamics._replace(parameters=dynamics.parameters | own)
     firing, outcome = (
@@ -174,5 +183,5 @@ def fired(currents: Maps, steps: int, state: list[Maps], dynamics: Dynamics) -> 
         _Outcome(),
     )
     spikes = outcome.source = Spikes(firing, outcome)
-    count = torch.ops.spmm._neuron_variables(" ".join(dynamics.parameters), dynamics.timing)
+    count = _count_variables(" ".join(dynamics.parameters), dynamics.timing)
     return [spikes, *(_Variable(firing, outcome, index) for index in range(count))]
