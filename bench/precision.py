@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -16,7 +17,7 @@ PRECISIONS = {
 
 @contextmanager
 def precision_setting(precision: str) -> Iterator[None]:
-    flags = torch.backends.cuda.matmul, torch.backends.cudnn
+    flags: tuple[Any, Any] = torch.backends.cuda.matmul, torch.backends.cudnn
     before = [each.allow_tf32 for each in flags]
     for each in flags:
         each.allow_tf32 = precision == "tf32"

@@ -31,7 +31,7 @@ CHUNK = 1000  # steps of one call
 
 
 def wiring(neurons: int, device: str) -> Tensor:
-    """Most connections have a few synapses and some have hundreds. A third of the senders inhibit."""
+    """Most connections have a few synapses and some hundreds. A third of the senders inhibit."""
     targets = torch.randint(neurons, (neurons, SYNAPSES_EACH), device=device, dtype=torch.int32)
     synapses = torch.empty(targets.shape, device=device).log_normal_(0.8, 1.3).ceil()
     signs = torch.where(torch.rand(neurons, 1, device=device) < 1 / 3, -1, 1)

@@ -1,4 +1,4 @@
-"""SpikingJelly's convolutional models through convert_snn, beside the originals in multi-step mode."""
+"""SpikingJelly's convolutional models through convert_snn, beside their multi-step originals."""
 
 import copy
 from collections.abc import Callable, Iterator

@@ -22,7 +22,7 @@ _CHECKED_STEPS = 300
 
 
 def _check(spikes: Tensor, predicted: Tensor) -> None:
-    """`predicted` follows from the earlier `spikes` themselves, so that one stray spike stays one."""
+    """`predicted` follows from the earlier `spikes` themselves, so a stray spike stays one."""
     if (differing := int((spikes != predicted).sum())) > 1e-3 * spikes.sum():
         raise ArithmeticError(f"{differing} spikes do not follow from the earlier ones")
 

@@ -33,7 +33,7 @@ LEAST_OUTPUTS = convolution.LEAST_OUTPUTS
 
 @pytest.fixture
 def passes(monkeypatch):
-    """Defers at any size and dtype, and lists for each pass whether it had a pool, and whether a sum."""
+    """Defers at any size and dtype. Lists for each pass whether it had a pool, and a sum."""
     monkeypatch.setattr(convolution, "LEAST_OUTPUTS", {"cpu": 1, "cuda": 1})
     monkeypatch.setattr(convolution, "prefers_channels_last", lambda device, dtype: True)
     found, operator = [], torch.ops.spmm._fire_maps.default
@@ -59,9 +59,11 @@ MODELS = {
     "sew": (lambda: sew_resnet.sew_resnet18(cnf="ADD", **LIF), (3, 40, 48), (20, 1, 8)),
     "resnet": (lambda: spiking_resnet.spiking_resnet18(**LIF), (3, 40, 48), (17, 1, 0)),
     "spikformer": (
-        lambda: spikformer.Spikformer(3, 3, 32, 32, 4, 10, 64, 2, depths=1), (3, 32, 32), (9, 0, 3)
+        lambda: spikformer.Spikformer(3, 3, 32, 32, 4, 10, 64, 2, depths=1),
+        (3, 32, 32),
+        (9, 0, 3),
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("make", "shape", "counts"), MODELS.values(), ids=MODELS)
@@ -209,15 +211,31 @@ def shapes(m, x):
     )
 
 
+class ByPointer(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return torch.from_dlpack(x.contiguous()) * (x.data_ptr() != 0)
+
+
 def hands_it_to_compiled_code(m, x):
-    return torch.jit.trace(torch.neg, x)(m.spikes(x))
+    return torch.jit.trace(torch.neg, x)(m.spikes(x)), ByPointer.apply(m.spikes(x))
 
 
 BODIES = [
-    plain, writes_through_a_view, adds_in_place, changes_operands_afterwards, reads_and_writes_the_state,
-    keeps_a_weak_reference, leaves_a_note, uses_another_thread, uses_another_stream, pools, sums, shapes,
+    plain,
+    writes_through_a_view,
+    adds_in_place,
+    changes_operands_afterwards,
+    reads_and_writes_the_state,
+    keeps_a_weak_reference,
+    leaves_a_note,
+    uses_another_thread,
+    uses_another_stream,
+    pools,
+    sums,
+    shapes,
     hands_it_to_compiled_code,
-]  # fmt: skip
+]
 
 
 def pair(body, device):
@@ -342,11 +360,18 @@ def test_a_part_may_be_compiled(device, backend):
 def test_the_network_of_snntorchs_tutorial(device, inplace, passes):
     hidden = {"init_hidden": True}
     model = nn.Sequential(
-        nn.Conv2d(2, 12, 5), nn.MaxPool2d(2), leaky(**hidden),
-        nn.Conv2d(12, 8, 3, padding="same"), leaky(snn.Synaptic, alpha=0.5, **hidden), nn.AvgPool2d(2),
-        nn.Conv2d(8, 8, 1, stride=2), leaky(beta=torch.rand(8, 1, 1), **hidden),
-        nn.Flatten(), nn.Linear(32, 10), leaky(output=True, **hidden),
-    ).to(device)  # fmt: skip
+        nn.Conv2d(2, 12, 5),
+        nn.MaxPool2d(2),
+        leaky(**hidden),
+        nn.Conv2d(12, 8, 3, padding="same"),
+        leaky(snn.Synaptic, alpha=0.5, **hidden),
+        nn.AvgPool2d(2),
+        nn.Conv2d(8, 8, 1, stride=2),
+        leaky(beta=torch.rand(8, 1, 1), **hidden),
+        nn.Flatten(),
+        nn.Linear(32, 10),
+        leaky(output=True, **hidden),
+    ).to(device)
     x = currents(2, 16, 16, device=device)
     fast, _ = converted(copy.deepcopy(model), inplace=inplace)
     expected, result = by_steps(model, x), by_steps(fast, x) if inplace else fast(x)

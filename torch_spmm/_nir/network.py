@@ -74,12 +74,10 @@ class NirNetwork(Module):
         return {name: values[name] for name in outputs}
 
     def _call(self, name: str, x: Tensor, state: State, *more: Module) -> Tensor:
-        output: Tensor
-        if isinstance(self[name], Stateful):
-            output, state[name] = self[name](x, state.get(name), *more)
-        else:
-            output = self[name](x)
-        return output
+        if not isinstance(self[name], Stateful):
+            return self[name](x)  # type: ignore[no-any-return]
+        output, state[name] = self[name](x, state.get(name), *more)
+        return output  # type: ignore[no-any-return]
 
     def _loop(self, nodes: list[str], values: dict[str, Tensor], state: State) -> dict[str, Tensor]:
         """The outputs of its nodes that others take."""

@@ -72,7 +72,7 @@ def _convolution(node: Any, dt: float) -> Module:  # noqa: ANN401
     weight, groups = _own(_array(node, "weight")), int(node.groups)
     kind = convolution.Conv1d if isinstance(node, nir.Conv1d) else convolution.Conv2d
     geometry = map(_sizes, (weight.shape[2:], node.stride, node.padding, node.dilation))
-    layer = kind(weight.shape[1] * groups, len(weight), *geometry, groups, device="meta")  # type: ignore[arg-type, call-arg, misc]
+    layer = kind(weight.shape[1] * groups, len(weight), *geometry, groups, device="meta")  # type: ignore[call-arg, misc]
     layer.weight = torch.nn.Parameter(weight)
     layer.bias = None if node.bias is None else torch.nn.Parameter(_own(_array(node, "bias")))
     return layers.EachStep(layer)

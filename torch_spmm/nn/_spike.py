@@ -25,7 +25,7 @@ class SpikeLinear(DenseWeightLayer):
 
     __module__ = "torch_spmm.nn"  # pickles name the public path
 
-    paths = ("auto", "events", "tensor", "tile", "dense")
+    paths: tuple[str, ...] = ("auto", "events", "tensor", "tile", "dense")
 
     matrix: PreparedMatrix
 
@@ -45,19 +45,21 @@ class SpikeLinear(DenseWeightLayer):
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.activation or "none", None if self._path == "auto" else self._path
-        result: Tensor
         if self.weight is None:
-            crow, col, values = self.matrix._arrays()
-            weight = crow, col, tied(values, self._origin), self.out_features
-            spikes = input if input.layout == torch.strided else input.to_dense()
-            result = torch.ops.spmm._spike_sparse_product.default(
-                spikes, *weight, self.bias, *options
-            )
-            return result
+            return self._by_matrix(input, options)
         rows = tied(self.weight.t(), self._origin)
         if input.layout != torch.strided:
             return self._of_events(input, rows)
-        result = torch.ops.spmm._spike_product.default(input, rows, self.bias, *options)
+        result: Tensor = torch.ops.spmm._spike_product.default(input, rows, self.bias, *options)
+        return result
+
+    def _by_matrix(self, input: Tensor, options: tuple[str, str | None]) -> Tensor:
+        crow, col, values = self.matrix._arrays()
+        weight = crow, col, tied(values, self._origin), self.out_features
+        spikes = input if input.layout == torch.strided else input.to_dense()
+        result: Tensor = torch.ops.spmm._spike_sparse_product.default(
+            spikes, *weight, self.bias, *options
+        )
         return result
 
     def _of_events(self, input: Tensor, weight: Tensor) -> Tensor:

@@ -46,9 +46,11 @@ class Run {
       state_[i] = static_cast<Scalar*>(s.last[i]) + first_;
       if (s.first[i] != nullptr) {
         std::copy_n(static_cast<const Scalar*>(s.first[i]) + first_, size_, state_[i]);
-        continue;
+      } else if (s.rests_at_reset_value(i)) {
+        std::copy_n(parameters_[neuron::kResetValue], size_, state_[i]);
+      } else {
+        std::fill_n(state_[i], size_, 0);
       }
-      for (int64_t j = 0; j < size_; ++j) state_[i][j] = s.resting<Scalar>(i, first_ + j);
     }
     for (int64_t j = 0; j < size_ && s.counts != nullptr; ++j) s.count(first_ + j, 0, true);
   }

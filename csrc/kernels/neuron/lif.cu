@@ -10,9 +10,12 @@ namespace {
 
 constexpr int kThreads = 128;  // an estimate
 
-// Only with `kExtras` does it look for traces, flags, input events and a scale.
+constexpr unsigned kMayVary = 1 << kBeta | 1 << kThreshold | 1 << kBias | 1 << kGain | 1 << kSynapse;
+
+// Only with `kExtras` does it look for traces, flags, input events and a scale, and may other
+// parameters than those above differ between neurons. That saves registers.
 template <typename T, int N, int kCount, bool kExtras>
-__global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && kCount == 1 ? 7 : 0)
+__global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && kCount == 1 ? 8 : 0)
     lif_kernel(const __grid_constant__ Sequence s) {
   using Scalar = Accumulator<T>;
   constexpr int kInFlight = N > 1 ? 4 : kExtras ? 8 : 16;  // steps loaded ahead; an estimate
@@ -29,7 +32,11 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && kCount == 1 ? 7 : 0
   for (int i = 0; i < N; ++i) {
     s.load_parameters(p[i], first + i);
     s.load_state(state[i], first + i, true);
-    if constexpr (!kExtras) p[i][kScale] = 1;
+    if constexpr (kExtras) continue;
+    p[i][kScale] = 1;
+    for (int j = 0; j < kParameters; ++j) {
+      if ((kMayVary >> j & 1) == 0) p[i][j] = p[0][j];
+    }
   }
   const T* x = static_cast<const T*>(s.x.data) + first / s.width * s.x.row_stride +
                first % s.width * s.x.col_stride;
@@ -74,7 +81,7 @@ auto kernel_for(const Sequence& s) {
     if (!s.rule.fits(2)) return lif_kernel<T, N, kVariables, true>;
   }
   const bool has_scale = s.parameters[kScale].data != nullptr || s.parameters[kScale].value != 1;
-  if (has_scale || s.traces[kMembrane] != nullptr || s.flags != nullptr ||
+  if (has_scale || (s.varying() & ~kMayVary) != 0 || s.traces[kMembrane] != nullptr || s.flags != nullptr ||
       s.events.starts != nullptr) {
     return lif_kernel<T, N, 2, true>;
   }

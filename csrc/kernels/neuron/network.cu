@@ -118,24 +118,21 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
       const bool has_events = s.events.starts != nullptr && first >= 0;
       if (has_events) spread_events(s.events, first, length, neuron - threadIdx.x, inputs);
       uint32_t spikes = 0;  // a bit for each step of the window
-      csr::Span span;
+      if (column < s.width) prefetch_near(a.pointer_address(column));
       if (column < s.width && first < 0) {
-        span = a.fetch_span(column);
         for (int t = 0; t < length; ++t) {
           spikes |= uint32_t{r.first_spikes[(r.delay + first + t) * s.neurons() + neuron]} << t;
         }
       } else if (column < s.width) {
-        span = a.fetch_span(column);
+        prefetch_state<Scalar, kCount>(s, neuron);
         Parameters<Scalar> p;
-        Scalar state[kCount];
-        s.load_state(state, neuron, first == 0);
-        s.load_parameters(p, neuron);
+        for (const int i : {kScale, kBias}) p[i] = s.parameters[i].at<Scalar>(neuron);
         const T* from = dense_input<T>(s, first, row, column);
 #pragma unroll 1
         for (int t = 0; t < length; t += kInFlight) {
           const auto sum = [&](int i) { return ring.after(slot, t + i) * s.neurons() + neuron; };
-          T x[kInFlight];
-          typename spike::Sums<Scalar>::Fetched fetched[kInFlight];
+          T x[kInFlight] = {};
+          typename spike::Sums<Scalar>::Fetched fetched[kInFlight] = {};
 #pragma unroll
           for (int i = 0; i < kInFlight && t + i < length; ++i, from += s.x.batch_stride) {
             x[i] = load_global<T>(from);
@@ -147,6 +144,9 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
             input = drive(p, widen(x[i]) + (has_events ? input : 0), sums.take(sum(i), fetched[i]));
           }
         }
+        Scalar state[kCount];
+        s.load_state(state, neuron, first == 0);
+        s.load_parameters(p, neuron);
 #pragma unroll 1
         for (int t = 0; t < length; ++t) {
           spikes |= uint32_t{step(s.rule, p, state, inputs[t][threadIdx.x])} << t;
@@ -157,7 +157,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 2 : 4)
       }
 
       // Each round sends every neuron's earliest spike.
-      if (spikes != 0) span = a.span(column, span);
+      const csr::Span span = spikes != 0 ? a.span(column) : csr::Span{};
       for (; __syncthreads_or(spikes != 0); spikes &= spikes - 1) {
         const auto send = [&](int fired_at, int64_t position, const auto& entry) {
           const int64_t arrival =

@@ -91,11 +91,9 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 && kCount < kVariable
       const int64_t neuron = row * width + column;
       const bool has_neuron = threadIdx.x < slab && column < width;
       // These are on their way while the spikes are awaited.
-      Scalar state[kCount];
-      T input{};
       if (has_neuron) {
-        input = load_global<T>(dense_input<T>(s, now, row, column));
-        s.load_state(state, neuron, now == 0);
+        prefetch_near(dense_input<T>(s, now, row, column));
+        prefetch_state<Scalar, kCount>(s, neuron);
         for (unsigned left = now == 0 || items > gridDim.x ? varying : 0; left != 0;
              left &= left - 1) {
           const int i = __ffs(left) - 1;
@@ -108,6 +106,12 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 && kCount < kVariable
       for (int first = 0; first < width; first += kChunk) {
         const int events = list_spikes(s, r, exchange, now, row, first, list);
         sum.add(list, events, first, [](int) { return Scalar{1}; });
+      }
+      Scalar state[kCount] = {};
+      T input{};
+      if (has_neuron) {
+        input = load_global<T>(dense_input<T>(s, now, row, column));
+        s.load_state(state, neuron, now == 0);
       }
       const Scalar feedback = sum.finish(width);
       Parameters<Scalar> p;

@@ -83,9 +83,14 @@ struct Sequence {
     return found;
   }
 
+  // Any other variable rests at zero.
+  SPMM_HOST_DEVICE bool rests_at_reset_value(int variable) const {
+    return variable == kMembrane && rule.sets();
+  }
+
   template <typename Scalar>
   SPMM_HOST_DEVICE Scalar resting(int variable, int64_t neuron) const {
-    return variable == kMembrane && rule.sets() ? parameters[kResetValue].at<Scalar>(neuron) : 0;
+    return rests_at_reset_value(variable) ? parameters[kResetValue].at<Scalar>(neuron) : 0;
   }
 
   // Before the first step, or else as `store_state` left it.

@@ -28,8 +28,8 @@ class FiredRows {
 #pragma unroll 1
       for (int64_t first = part * kThreads + threadIdx.x; first < total;
            first += kInFlight * stride) {
-        csr::Fetched<T, Index> fetched[kInFlight][1];
-        int owners[kInFlight];
+        csr::Fetched<T, Index> fetched[kInFlight][1] = {};
+        int owners[kInFlight] = {};
 #pragma unroll
         for (int i = 0; i < kInFlight; ++i) {
           const int64_t place = first + i * stride;

@@ -52,32 +52,33 @@ def _is_known(layer: Module, survey: Survey) -> bool:
 
 
 def _rule(
-    subclasses: list[type[Module]], unknown: list[Module], layer: Module, survey: Survey
+    subclasses: list[type[Module]], left: list[Module], layer: Module, survey: Survey
 ) -> Decision | None:
-    """It adds to `unknown` the layers whose code may do anything with its input."""
+    """It adds to `left` the layers that it leaves, whose code may do anything with their input."""
     ours, name = _subclass_for(layer, subclasses), type(layer).__name__
-    if ours is not None and "forward" not in vars(layer):
-        return ours.decide(layer, survey)  # type: ignore[no-any-return]
-    if ours is not None:
-        reason = "its forward was replaced"
+    if ours is not None and "forward" in vars(layer):
+        decision = Decision("its forward was replaced")
+    elif ours is not None:
+        decision = ours.decide(layer, survey)
     elif any(is_a(layer, *base) for base in _NEURONS):
-        reason = f"no rule converts its class, {name}"
+        decision = Decision(f"no rule converts its class, {name}")
     elif _is_known(layer, survey):
         return None
     else:
-        reason = f"what its class, {name}, does is not known"
-    unknown.append(layer)
-    return Decision(reason)
+        decision = Decision(f"what its class, {name}, does is not known")
+    if decision.apply is None:
+        left.append(layer)
+    return decision
 
 
 def _converted(model: Module, report: Report) -> Module:
-    unknown: list[Module] = []
-    model = convert(model, [partial(_rule, _subclasses(), unknown)], report)
+    left: list[Module] = []
+    model = convert(model, [partial(_rule, _subclasses(), left)], report)
     if not any(isinstance(each, Convolution) and each is not model for each in model.modules()):
         return model
     if not isinstance(model, SpikingSequential):
         SCOPE.attach(model)
-    for layer in unknown:
+    for layer in left:
         Settle.attach(layer)
     return model
 

@@ -22,9 +22,9 @@ LEAST_OUTPUTS = {"cpu": 1 << 20, "cuda": 1 << 24}
 GAIN = "faster on large inputs, as what follows it becomes one pass"
 
 
-def uses_tf32(kind: Any) -> bool:  # noqa: ANN401
-    """Of `torch.backends.cudnn.conv` or `torch.backends.cuda.matmul`."""
-    return bool(kind.fp32_precision == "tf32")
+def uses_tf32(kind: str) -> bool:
+    """Whether PyTorch lets a float32 "conv" or "matmul" do so on a GPU."""
+    return torch._C._get_fp32_precision_getter("cuda", kind) == "tf32"
 
 
 def _is_eager() -> bool:
@@ -51,7 +51,7 @@ def prefers_channels_last(device: torch.device, dtype: torch.dtype) -> bool:
     """Off the tensor cores, cuDNN is slower in that order."""
     if device.type == "cpu":
         return True
-    is_tf32 = dtype is torch.float32 and uses_tf32(torch.backends.cudnn.conv) and _has_tf32(device)
+    is_tf32 = dtype is torch.float32 and uses_tf32("conv") and _has_tf32(device)
     return torch._C._get_cudnn_enabled() and (is_tf32 or dtype.itemsize == 2)
 
 
@@ -65,7 +65,7 @@ class Convolution(Module):
     padding: str | tuple[int, ...]
     dilation: tuple[int, ...]
     groups: int
-    padding_mode: str
+    padding_mode: Any
 
     @classmethod
     def decide(cls, layer: Module, survey: Survey) -> Decision:
@@ -86,7 +86,7 @@ class Convolution(Module):
         return set(self.kernel_size) == {1} and self.groups == 1 and not is_padded
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+        is_traced = torch.compiler.is_compiling() or torch._C._is_tracing()
         if is_traced or (found := self._deferral(input, weight, bias)) is None:
             return self._undeferred(input, weight, bias)
         (living, dtype), (images, channels, *pixels) = found, input.shape
@@ -152,14 +152,14 @@ class Convolution(Module):
         strides = size * channels, 1, columns * channels, channels
         x = source.cast(dtype).as_strided((images, channels, *pixels), strides)
         padding = self.padding if isinstance(self.padding, str) else (0, *self.padding)[-2:]
-        geometry = (1, *self.stride)[-2:], padding, (1, *self.dilation)[-2:]
+        geometry: Any = (1, *self.stride)[-2:], padding, (1, *self.dilation)[-2:]
         filters = weight if weight.dim() == 4 else weight.unsqueeze(2)
         return torch.conv2d(x, filters, None, *geometry).permute(0, 2, 3, 1), None
 
     def _visited(self, packed: Tensor, pixels: list[int]) -> Tensor:
         """The pixels that a 1x1 filter stops at."""
         down, across = (1, *self.stride)[-2:]
-        return packed.unflatten(1, pixels)[:, ::down, ::across]
+        return torch.unflatten(packed, 1, pixels)[:, ::down, ::across]
 
 
 def _may_halve(weight: Tensor, dtype: torch.dtype) -> bool:
@@ -167,7 +167,7 @@ def _may_halve(weight: Tensor, dtype: torch.dtype) -> bool:
     return (
         weight.is_cuda
         and dtype == weight.dtype == torch.float32
-        and uses_tf32(torch.backends.cudnn.conv)
+        and uses_tf32("conv")
         and not torch.backends.cuda.matmul.allow_fp16_accumulation
     )
 

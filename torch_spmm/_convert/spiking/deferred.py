@@ -101,7 +101,7 @@ class Deferred(Tensor):
     @staticmethod
     def of(memory: Memory, form: Form) -> "Deferred":
         living = memory.living
-        x: Deferred = Tensor._make_wrapper_subclass(  # type: ignore[assignment]
+        x: Deferred = Tensor._make_wrapper_subclass(
             Deferred, *form, dtype=memory.contents.dtype, device=living.device
         )
         torch._C._set_throw_on_mutable_data_ptr(x)  # compiled code must not read its null pointer
@@ -158,7 +158,7 @@ class Deferred(Tensor):
     @staticmethod
     def __tensor_unflatten__(parts: dict[str, Tensor], *rest: object) -> Tensor:
         held = parts["_written"]
-        x: Deferred = Tensor._make_wrapper_subclass(  # type: ignore[assignment]
+        x: Deferred = Tensor._make_wrapper_subclass(
             Deferred, held.shape, held.stride(), dtype=held.dtype, device=held.device
         )
         x._written, x._form = held, (held.shape, held.stride())
@@ -210,7 +210,7 @@ def _form_after(name: str, form: Form, *args: object) -> tuple[Form, bool] | Non
         return None
     before = torch.empty_strided(*form, device="meta")
     after = getattr(before, name)(*args)
-    return (after.shape, after.stride()), torch._C._is_alias_of(after, before)
+    return (after.shape, after.stride()), torch._C._is_alias_of(after, before)  # type: ignore[attr-defined]
 
 
 def _reshaping(name: str) -> Callable[..., Tensor]:

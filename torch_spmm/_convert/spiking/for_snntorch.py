@@ -110,10 +110,6 @@ class _Neuron(Neuron):
         if self.init_hidden and any(each is not None for each in given):
             raise TypeError("expected no state as an argument, as the neuron has init_hidden=True")
 
-    def _by_kernel(self, input_: Tensor, mem: Tensor | None = None) -> Any:  # noqa: ANN401
-        self._check_hidden(mem)
-        return self._returned(self._step(input_, mem))
-
     def fuses(self) -> bool:
         return True
 
@@ -133,6 +129,12 @@ class _Neuron(Neuron):
 
     def rest(self) -> None:
         self.reset_mem()  # type: ignore[operator]
+
+
+class _Plain(_Neuron):
+    def _by_kernel(self, input_: Tensor, mem: Tensor | None = None) -> Any:  # noqa: ANN401
+        self._check_hidden(mem)
+        return self._returned(self._step(input_, mem))
 
 
 class _Synaptic(_Neuron):
@@ -184,11 +186,11 @@ class _Recurrent(_Neuron):
         self.spk = fired * self.graded_spikes_factor
 
 
-class Leaky(_Neuron, snntorch.Leaky):  # type: ignore[misc]
+class Leaky(_Plain, snntorch.Leaky):  # type: ignore[misc]
     _ZERO_RESET = "zero"
 
 
-class Lapicque(_Neuron, snntorch.Lapicque):  # type: ignore[misc]
+class Lapicque(_Plain, snntorch.Lapicque):  # type: ignore[misc]
     R: Tensor
     C: Tensor
     time_step: Tensor

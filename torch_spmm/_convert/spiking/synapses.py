@@ -72,7 +72,7 @@ class Pointwise(Synapse, Convolution):
         if leading <= 0:
             return self._conv_forward(self._as_float(input), self.weight, self.bias)
         result = self.forward(input.flatten(0, leading))
-        return result.unflatten(0, input.shape[: leading + 1])
+        return result.view(*input.shape[: leading + 1], *result.shape[1:])
 
     def _takes_spike_mm(self, weight: Tensor) -> bool:
         """Its tensor cores follow the setting for matrices, which may allow more than cuDNN's."""
@@ -81,7 +81,7 @@ class Pointwise(Synapse, Convolution):
         if self._path != "events" and weight.is_cuda and weight.dtype == torch.float32:
             if torch.compiler.is_compiling():
                 return False
-            if uses_tf32(torch.backends.cuda.matmul) > uses_tf32(torch.backends.cudnn.conv):
+            if uses_tf32("matmul") and not uses_tf32("conv"):
                 return False
         return not operators_are_watched()
 
