@@ -28,13 +28,13 @@ from examples import spiking_convnet
 from torch_spmm._convert.spiking import convolution
 
 pytestmark = pytest.mark.usefixtures("float64", "passes")
-LEAST_OUTPUTS = convolution.LEAST_OUTPUTS
+OUTPUTS_FOR_EACH = convolution.OUTPUTS_FOR_EACH
 
 
 @pytest.fixture
 def passes(monkeypatch):
     """Defers at any size and dtype. Lists for each pass whether it had a pool, and a sum."""
-    monkeypatch.setattr(convolution, "LEAST_OUTPUTS", {"cpu": 1, "cuda": 1})
+    monkeypatch.setattr(convolution, "OUTPUTS_FOR_EACH", {"cpu": 1, "cuda": 1})
     monkeypatch.setattr(convolution, "prefers_channels_last", lambda device, dtype: True)
     found, operator = [], torch.ops.spmm._fire_maps.default
 
@@ -138,7 +138,19 @@ def reads_and_writes_the_state(m, x):
 def keeps_a_weak_reference(m, x):
     y = m.spikes(x)
     m.reference = weakref.ref(y)
-    return y.mul_(2) + y
+    y.transpose_(1, 2)
+    return y.mul_(2) + y, y
+
+
+class Steps(list): ...
+
+
+def detaches_and_stacks(m, x):
+    y, z = m.spikes(x), m.conv(x)
+    with torch.inference_mode():
+        total = z.sum()
+    stacked = torch.stack(Steps([y, m.conv(x)]))
+    return z.detach_().mul_(2), total, stacked, m.conv(x).as_subclass(torch.Tensor)
 
 
 def leaves_a_note(m, x):
@@ -228,6 +240,7 @@ BODIES = [
     changes_operands_afterwards,
     reads_and_writes_the_state,
     keeps_a_weak_reference,
+    detaches_and_stacks,
     leaves_a_note,
     uses_another_thread,
     uses_another_stream,
@@ -302,6 +315,24 @@ def test_an_interrupt_leaves_nothing_behind():
     torch.testing.assert_close(result, model.spikes(x))
 
 
+def test_its_memory_is_not_handed_out_before_it_has_any(device):
+    def body(m, x):
+        kept = x.new_zeros(1)
+        kept.data = m.conv(x)
+        return kept.sum()
+
+    _, fast, x = pair(body, device)
+    with pytest.raises(RuntimeError, match=r"no memory yet.*clone\(\)"):
+        fast(x)
+
+
+def test_only_as_many_layers_are_deferred_as_their_size_pays_for(passes, monkeypatch):
+    _, fast, x = pair(lambda m, x: [m.spikes(x) for _ in range(7)], "cpu")
+    monkeypatch.setattr(convolution, "OUTPUTS_FOR_EACH", {"cpu": 3 * 2 * x.numel()})
+    fast(x)
+    assert len(passes) == 2
+
+
 class Foreign(nn.Module):
     def forward(self, x):
         assert type(x) is torch.Tensor
@@ -323,7 +354,7 @@ def test_small_inputs_training_and_gradients_defer_nothing(passes, monkeypatch):
     fast.node.reset()
     torch.testing.assert_close(fast.train()(x), model.train()(x))
     torch.testing.assert_close(fast.state_dict(), model.state_dict())
-    monkeypatch.setattr(convolution, "LEAST_OUTPUTS", LEAST_OUTPUTS)
+    monkeypatch.setattr(convolution, "OUTPUTS_FOR_EACH", OUTPUTS_FOR_EACH)
     torch.testing.assert_close(fast.eval()(x), model.eval()(x))
     assert not passes
 

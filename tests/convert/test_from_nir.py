@@ -128,10 +128,39 @@ def test_a_longer_loop_with_delays_and_a_branch(device, tmp_path):
     check(graph_of(nodes, edges, [5], [5]), x, expected, device, tmp_path)
 
 
+@pytest.mark.parametrize(
+    "node", [nir.Scale(np.ones(1)), nir.IF(np.full(1, 1 / DT), np.full(1, 0.5))]
+)
+def test_a_loop_takes_as_long_as_its_delay(node):
+    nodes, x = (
+        {"node": node, "wait": nir.Delay(np.full(1, 3 * DT))},
+        torch.eye(10)[0].view(10, 1, 1),
+    )
+    network = torch_spmm.from_nir(
+        graph_of(nodes, "in>node node>wait wait>node node>out", [1], [1]), dt=DT
+    )
+    head, state = network.stream(x[:4])
+    for result in (network(x), torch.cat([head, network.stream(x[4:], state)[0]])):
+        assert result.flatten().nonzero().flatten().tolist() == [0, 3, 6, 9]
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_neurons_that_the_input_reaches_together_get_each_others_last_spikes(names):
+    (a, b), first, second, x = names, neurons(nir.LIF, 5), neurons(nir.LIF, 5), 0.3 * steps(5)
+    one, other, spikes, expected = stepper(first), stepper(second), (0, 0), []
+    for now in x:
+        spikes = one(now + spikes[1]), other(now + spikes[0])
+        expected.append(spikes[1])
+    graph = graph_of({a: first, b: second}, f"in>a in>b a>b b>a {b}>out", [5], [5])
+    result = torch_spmm.from_nir(graph, dt=DT)(torch.tensor(x))
+    assert result.std() > 0.01
+    assert result.tolist() == np.array(expected).tolist()
+
+
 @pytest.mark.parametrize("pool", [nir.SumPool2d, nir.AvgPool2d])
 @pytest.mark.parametrize("least", [1, 1 << 40], ids=["deferred", "at once"])
 def test_convolutions(device, pool, least, tmp_path, monkeypatch):
-    monkeypatch.setattr(convolution, "LEAST_OUTPUTS", {"cpu": least, "cuda": least})
+    monkeypatch.setattr(convolution, "OUTPUTS_FOR_EACH", {"cpu": least, "cuda": least})
     monkeypatch.setattr(convolution, "prefers_channels_last", lambda device, dtype: True)
     weight, bias, x = between(-0.3, 0.5, 4, 2, 3, 3), between(0, 0.1, 4), steps(2, 11, 11)
     node = nir.IF(np.full((4, 6, 6), 1 / DT), np.full((4, 6, 6), 1.5))

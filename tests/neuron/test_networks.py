@@ -48,14 +48,14 @@ def test_delays_stay_with_unsorted_and_repeated_entries(device):
     x = torch.zeros(6, 3, device=device)
     x[0, 0] = 2
     layer = RecurrentLIF(weight, 0.0, reset="none", delay=torch.tensor([1, 2, 4]), events=True)
-    assert layer(x)[0].indices().t().tolist() == [[0, 0], [1, 2], [2, 1], [4, 2]]
+    assert layer.type(x.type())(x)[0].indices().t().tolist() == [[0, 0], [1, 2], [2, 1], [4, 2]]
 
 
-def arrivals(weight):
+def arrivals(weight, **options):
     """What each neuron gets once all have fired."""
     x = torch.zeros(2, len(weight), dtype=weight.dtype, device=weight.device)
     x[0] = 2
-    return recurrent_lif(x, weight.to_sparse_csr(), 0.0, 1.0, reset="none")[1][0]
+    return recurrent_lif(x, weight.to_sparse_csr(), 0.0, 1.0, reset="none", **options)[1][0]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -74,7 +74,8 @@ def test_many_of_the_largest_weights_do_not_overflow(device):
     assert arrivals(weight).tolist() == [0, float(weight.values()[0]) * count]
 
 
-def test_weights_that_are_not_finite_reach_only_their_neurons(device):
+@pytest.mark.parametrize("options", [{}, {"refractory": 0}], ids=["small", "any"])
+def test_weights_that_are_not_finite_reach_only_their_neurons(device, options):
     weight = torch.eye(5, device=device) / 4
     weight[0, 1], weight[0, 2], weight[0, 3], weight[1, 3] = (
         torch.inf,
@@ -82,7 +83,7 @@ def test_weights_that_are_not_finite_reach_only_their_neurons(device):
         torch.inf,
         -torch.inf,
     )
-    torch.testing.assert_close(arrivals(weight), weight.sum(0), equal_nan=True)
+    torch.testing.assert_close(arrivals(weight, **options), weight.sum(0), equal_nan=True)
 
 
 def generated(neurons, synapses, device):

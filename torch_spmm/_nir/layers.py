@@ -63,14 +63,14 @@ class Neurons(Stateful):
 
 
 class Delay(Stateful):
-    """Each element comes out its own number of `steps` later, which is at most `longest`."""
+    """Each element comes out its own number of `steps` later."""
 
     steps: Tensor
 
     def __init__(self, steps: Tensor) -> None:
         super().__init__()
-        self.shape, self.longest = tuple(steps.shape), int(steps.max())
-        self.register_buffer("steps", steps)
+        self.shape, (self.shortest, self.longest) = tuple(steps.shape), map(int, steps.aminmax())
+        self.register_buffer("steps", steps, persistent=False)  # the order of a loop depends on it
 
     def forward(self, x: Tensor, state: list[Tensor] | None = None) -> tuple[Tensor, list[Tensor]]:
         earlier = x.new_zeros(self.longest, *x.shape[1:]) if state is None else state[0]

@@ -1,6 +1,6 @@
 """Runs a graph of layers: each on a whole sequence, and only loops step by step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from torch.nn import Module
 
 from .._convert.spiking.deferred import SCOPE
 from ..nn import SpikeLinear
-from .layers import Neurons, Stateful
+from .layers import Delay, Neurons, Stateful
 
 State = dict[str, list[Tensor]]
 
@@ -107,9 +107,11 @@ class NirNetwork(Module):
         outside = {each: values[each] for n in nodes for each in sources[n] if each not in nodes}
         like = next(iter(outside.values()))
         layers = {n: layer for n in nodes if isinstance(layer := self[n], Stateful)}
-        latest = {
-            name: like.new_zeros(1, like.shape[1], *each.shape) for name, each in layers.items()
-        }
+        delays = [
+            n for n, layer in layers.items() if isinstance(layer, Delay) and layer.shortest > 0
+        ]
+        turns = [*self._turns([name for name in layers if name not in delays], nodes), delays]
+        latest = {n: like.new_zeros(1, like.shape[1], *layer.shape) for n, layer in layers.items()}
         for name in (each for each in layers if each in state):
             *state[name], latest[name] = state[name]
 
@@ -126,12 +128,35 @@ class NirNetwork(Module):
         steps: dict[str, list[Tensor]] = {name: [] for name in wanted}
         for step in range(len(like)):
             latest |= {name: each[step : step + 1] for name, each in outside.items()}
-            for name in layers:
-                latest[name] = self._call(name, input_of(name), state)
+            # What comes out of a delay is known before what goes in.
+            latest |= {name: self[name](latest[name], state.get(name))[0] for name in delays}
+            for turn in turns:
+                latest |= {name: self._call(name, input_of(name), state) for name in turn}
             for name in wanted:
                 steps[name].append(output_of(name))
         state |= {name: [*state[name], latest[name]] for name in layers}
         return {name: torch.cat(each) for name, each in steps.items()}
+
+    def _turns(self, waiting: list[str], loop: list[str]) -> Iterator[list[str]]:
+        """Those whose input is complete go first; and if there are none, all that have some."""
+
+        def origins(name: str) -> list[str]:
+            found = []
+            for each in self._wiring.sources[name]:
+                found += (
+                    origins(each)
+                    if each in loop and not isinstance(self[each], Stateful)
+                    else [each]
+                )
+            return found
+
+        while waiting:
+            are_known = {n: [each not in waiting for each in origins(n)] for n in waiting}
+            turn = [n for n in waiting if all(are_known[n])] or [
+                n for n in waiting if any(are_known[n])
+            ]
+            yield turn
+            waiting = [name for name in waiting if name not in turn]
 
 
 def _total(names: Sequence[str], values: Mapping[str, Tensor]) -> Tensor:

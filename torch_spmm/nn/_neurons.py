@@ -206,6 +206,14 @@ class RecurrentLIF(_Neurons):
         arrays = self.matrix._arrays()
         return self._run(torch.ops.spmm.recurrent_lif_arrays.default, x, arrays, state)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> DenseStateLayer:
+        """`Module.type` casts integers too."""
+        delays = self.delay
+        super()._apply(fn, recurse)
+        if delays is not None and self.delay is not None and self.delay.dtype != delays.dtype:
+            self.delay = delays.to(self.delay.device)
+        return self
+
     def _checked_state(self, state: State, prefix: str, assigns: bool) -> dict[str, Tensor]:
         stored = super()._checked_state(state, prefix, assigns)
         if self.matrix is not None and matrices.is_stored(state, prefix + "matrix."):

@@ -8,7 +8,9 @@ namespace spmm::neuron {
 
 void run_lif(const Sequence& sequence, const Gpu& gpu, cudaStream_t stream);
 
-// For dense and for sparse weights. They need fewer than 2^31 steps, and neurons in a row.
+// The first takes dense weights, or sparse ones if `is_small_network`; the second any sparse ones.
+// They need fewer than 2^31 steps, and neurons in a row.
+bool is_small_network(const Sequence& sequence, const Recurrence& recurrence);
 void run_recurrent(const Sequence& sequence, const Recurrence& recurrence, const Gpu& gpu,
                    const Context& context);
 void run_network(const Sequence& sequence, const Recurrence& recurrence, const Gpu& gpu,

@@ -10,10 +10,8 @@ namespace {
 
 constexpr int kThreads = 128;  // an estimate
 
-constexpr unsigned kMayVary = 1 << kBeta | 1 << kThreshold | 1 << kBias | 1 << kGain | 1 << kSynapse;
-
 // Only with `kExtras` does it look for traces, flags, input events and a scale, and may other
-// parameters than those above differ between neurons. That saves registers.
+// parameters than kUsualTensors differ between neurons. That saves registers.
 template <typename T, int N, int kCount, bool kExtras>
 __global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && kCount == 1 ? 8 : 0)
     lif_kernel(const __grid_constant__ Sequence s) {
@@ -35,7 +33,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && kCount == 1 ? 8 : 0
     if constexpr (kExtras) continue;
     p[i][kScale] = 1;
     for (int j = 0; j < kParameters; ++j) {
-      if ((kMayVary >> j & 1) == 0) p[i][j] = p[0][j];
+      if ((kUsualTensors >> j & 1) == 0) p[i][j] = p[0][j];
     }
   }
   const T* x = static_cast<const T*>(s.x.data) + first / s.width * s.x.row_stride +
@@ -81,8 +79,8 @@ auto kernel_for(const Sequence& s) {
     if (!s.rule.fits(2)) return lif_kernel<T, N, kVariables, true>;
   }
   const bool has_scale = s.parameters[kScale].data != nullptr || s.parameters[kScale].value != 1;
-  if (has_scale || (s.varying() & ~kMayVary) != 0 || s.traces[kMembrane] != nullptr || s.flags != nullptr ||
-      s.events.starts != nullptr) {
+  if (has_scale || (s.varying() & ~kUsualTensors) != 0 || s.traces[kMembrane] != nullptr ||
+      s.flags != nullptr || s.events.starts != nullptr) {
     return lif_kernel<T, N, 2, true>;
   }
   return s.rule.fits(1) ? lif_kernel<T, N, 1, false> : lif_kernel<T, N, 2, false>;

@@ -67,6 +67,14 @@ struct Ring {
   }
 };
 
+// A load would hold registers while the step's input is summed, and a spill would wait for it.
+template <typename Scalar, int kCount>
+__device__ void prefetch_state(const Sequence& s, int64_t neuron) {
+  for (int i = 0; i < kCount; ++i) {
+    if (s.last[i] != nullptr) prefetch_near(static_cast<const Scalar*>(s.last[i]) + neuron);
+  }
+}
+
 // Spreads the input events of a window for the block's neurons. The whole block calls this.
 template <typename Scalar, int kSteps>
 __device__ void spread_events(const InputEvents& events, int first, int length, int64_t neuron,

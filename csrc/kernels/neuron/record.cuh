@@ -12,14 +12,6 @@ __device__ const T* dense_input(const Sequence& s, int step, int64_t row, int co
          column * s.x.col_stride;
 }
 
-// A load would hold registers while the step's input is summed, and a spill would wait for it.
-template <typename Scalar, int kCount>
-__device__ void prefetch_state(const Sequence& s, int64_t neuron) {
-  for (int i = 0; i < kCount; ++i) {
-    if (s.last[i] != nullptr) prefetch_near(static_cast<const Scalar*>(s.last[i]) + neuron);
-  }
-}
-
 // Writes all that is wanted of the spikes of some steps, which have a bit each.
 template <typename T>
 __device__ void record(const Sequence& s, const Recurrence& r, int first, int length,

@@ -1,4 +1,5 @@
-// All steps of a recurrent layer with dense weights, in one persistent kernel.
+// All steps of a recurrent layer with dense weights, or a few sparse ones, in one persistent
+// kernel.
 //
 // An item is one batch row's slab of neurons. At each step the resident blocks take the items in
 // turn: they list the row's spikes of one delay ago, sum those rows of the weights (gather.cuh),
@@ -13,12 +14,12 @@
 #include "kernels/common/launch.cuh"
 #include "kernels/neuron/kernels.h"
 #include "kernels/neuron/record.cuh"
-#include "kernels/spike/gather.cuh"
+#include "kernels/spike/sparse_gather.cuh"
 
 namespace spmm::neuron {
 namespace {
 
-using spike::EventList, spike::SlabSum;
+using spike::EventList, spike::SlabSum, spike::SparseSlabSum;
 using spike::kChunk, spike::kPerThread, spike::kThreads;
 
 struct Exchange {
@@ -58,6 +59,7 @@ __device__ int list_spikes(const Sequence& s, const Recurrence& r, const Exchang
     bits = exchange.await(step - r.delay, row, own / kWarp) >> own % kWarp & 0xffff;
   } else if (step < r.delay && r.first_spikes != nullptr) {
     const bool* spikes = r.first_spikes + step * s.neurons() + row * s.width;
+#pragma unroll 1
     for (int i = 0; i < kPerThread && own + i < s.width; ++i)
       bits |= uint32_t{spikes[own + i]} << i;
   }
@@ -67,19 +69,20 @@ __device__ int list_spikes(const Sequence& s, const Recurrence& r, const Exchang
   return events;
 }
 
-// N is the number of columns that a lane reads of the weights.
+// N is the number of columns that a lane reads of dense weights, or 0 for CSR weights. Without all
+// the variables it needs `is_lean`.
 template <typename T, int N, int kCount>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 && kCount < kVariables ? 4 : 2)
     recurrent_kernel(const __grid_constant__ Sequence s, const __grid_constant__ Recurrence r,
-                     const Exchange exchange, int slab, unsigned varying) {
+                     const Exchange exchange, int slab) {
   using Scalar = Accumulator<T>;
+  using Summer = std::conditional_t<N == 0, SparseSlabSum<T>, SlabSum<T, N == 0 ? 1 : N>>;
+  constexpr bool kIsLean = kCount < kVariables;
   __shared__ EventList list;
-  __shared__ typename SlabSum<T, N>::Exchange totals;
-  __shared__ Scalar parameters[kParameters][kThreads];  // the sums need the registers
+  __shared__ typename Summer::Exchange totals;
   const int width = static_cast<int>(s.width);
   const auto batch = static_cast<unsigned>(s.batch);
   const unsigned items = batch * ((width + slab - 1) / slab);
-  for (int i = 0; i < kParameters; ++i) parameters[i][threadIdx.x] = s.parameters[i].at<Scalar>(0);
 
 #pragma unroll 1
   for (int now = 0; now < s.steps; ++now) {
@@ -91,34 +94,36 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 4 && kCount < kVariable
       const int64_t neuron = row * width + column;
       const bool has_neuron = threadIdx.x < slab && column < width;
       // These are on their way while the spikes are awaited.
+      Parameters<Scalar> p = {};
+      Scalar state[kCount] = {};
+      T given{};
       if (has_neuron) {
-        prefetch_near(dense_input<T>(s, now, row, column));
-        prefetch_state<Scalar, kCount>(s, neuron);
-        for (unsigned left = now == 0 || items > gridDim.x ? varying : 0; left != 0;
-             left &= left - 1) {
-          const int i = __ffs(left) - 1;
-          parameters[i][threadIdx.x] = s.parameters[i].at<Scalar>(neuron);
+        given = load_global<T>(dense_input<T>(s, now, row, column));
+        s.load_state(state, neuron, now == 0);
+        for (int i = 0; i < kParameters; ++i) {
+          if (!kIsLean || (kUsualTensors >> i & 1) != 0) p[i] = s.parameters[i].at<Scalar>(neuron);
         }
+      }
+      for (int i = 0; i < kParameters; ++i) {
+        if (kIsLean && (kUsualTensors >> i & 1) == 0) p[i] = s.parameters[i].number<Scalar>();
       }
 
       __syncthreads();  // the last totals have been read
-      SlabSum<T, N> sum(r.dense, first_column, slab, width, totals);
+      Summer sum = [&] {
+        if constexpr (N == 0) {
+          return Summer(r.sparse, first_column, slab, totals);
+        } else {
+          return Summer(r.dense, first_column, slab, width, totals);
+        }
+      }();
       for (int first = 0; first < width; first += kChunk) {
         const int events = list_spikes(s, r, exchange, now, row, first, list);
         sum.add(list, events, first, [](int) { return Scalar{1}; });
       }
-      Scalar state[kCount] = {};
-      T input{};
-      if (has_neuron) {
-        input = load_global<T>(dense_input<T>(s, now, row, column));
-        s.load_state(state, neuron, now == 0);
-      }
       const Scalar feedback = sum.finish(width);
-      Parameters<Scalar> p;
-      for (int i = 0; i < kParameters; ++i) p[i] = parameters[i][threadIdx.x];
-      const bool fired =
-          has_neuron && step(s.rule, p, state,
-                             drive(p, widen(input) + s.events.at<Scalar>(now, neuron), feedback));
+      Scalar input = widen(given);
+      if (!kIsLean && has_neuron) input += s.events.at<Scalar>(now, neuron);
+      const bool fired = has_neuron && step(s.rule, p, state, drive(p, input, feedback));
       const uint32_t bits = __ballot_sync(kAllLanes, fired);
       if (!has_neuron) continue;
 
@@ -134,7 +139,8 @@ template <typename T, int N, int kCount>
 void start(const Sequence& s, const Recurrence& r, const Gpu& gpu, const Context& context) {
   const auto kernel = recurrent_kernel<T, N, kCount>;
   const int64_t resident = resident_blocks(kernel, kThreads, gpu);
-  int slab = spike::slab_columns(s.batch, s.width, N, gpu);
+  // Every slab of CSR weights goes through the whole of each row, so those are as wide as can be.
+  int slab = N == 0 ? kThreads : spike::slab_columns(s.batch, s.width, N, gpu);
   if (slab < kThreads && s.batch * ceil_div(s.width, slab) > resident) slab *= 2;
   const dim3 grid(std::min(s.batch * ceil_div(s.width, slab), resident));
   const auto slots = std::bit_ceil<unsigned>(std::min(2 * int64_t{r.delay}, s.steps));
@@ -144,15 +150,32 @@ void start(const Sequence& s, const Recurrence& r, const Gpu& gpu, const Context
                           row_words};
   check_cuda(cudaMemsetAsync(exchange.words, 0, bytes, context.stream), "clearing scratch");
   launch_resident("the recurrent kernel", kernel, {grid, kThreads}, context.stream, s, r, exchange,
-                  slab, s.varying());
+                  slab);
+}
+
+// Whether it spares the registers for input events, and for unusual parameters that are tensors.
+bool is_lean(const Sequence& s) {
+  for (int i = 0; i < kParameters; ++i) {
+    if (s.parameters[i].data != nullptr && (kUsualTensors >> i & 1) == 0) return false;
+  }
+  return s.rule.fits(2) && s.events.starts == nullptr;
 }
 
 }  // namespace
 
+// On an H100, a step of 200 neurons takes 2.4 microseconds here and 4.2 in `run_network`, and one
+// of 3000 with 110,000 entries 7.4 and 4.7.
+bool is_small_network(const Sequence& s, const Recurrence& r) {
+  return s.width <= 1024 && r.sparse.nnz <= 1 << 16 && r.delay == 1 && r.delays.data == nullptr &&
+         s.rule.fits(1) && is_lean(s);
+}
+
 void run_recurrent(const Sequence& s, const Recurrence& r, const Gpu& gpu, const Context& context) {
   spike::dispatch_columns(s.dtype, r.dense, s.width, [&]<typename T>(Type<T>, auto columns) {
     constexpr int N = columns.value;
-    (s.rule.fits(2) ? start<T, N, 2> : start<T, N, kVariables>)(s, r, gpu, context);
+    if (r.dense.data == nullptr) return start<T, 0, 1>(s, r, gpu, context);
+    if (!is_lean(s)) return start<T, N, kVariables>(s, r, gpu, context);
+    (s.rule.fits(1) ? start<T, N, 1> : start<T, N, 2>)(s, r, gpu, context);
   });
 }
 

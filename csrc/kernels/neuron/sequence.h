@@ -18,12 +18,21 @@ struct Values {
   static Values all(double value) { return {nullptr, 1, value, static_cast<float>(value)}; }
 
   template <typename Scalar>
+  SPMM_HOST_DEVICE Scalar number() const {
+    return sizeof(Scalar) == 4 ? rounded : static_cast<Scalar>(value);
+  }
+
+  template <typename Scalar>
   SPMM_HOST_DEVICE Scalar at(int64_t neuron) const {
-    if (data == nullptr) return sizeof(Scalar) == 4 ? rounded : static_cast<Scalar>(value);
+    if (data == nullptr) return number<Scalar>();
     const int64_t place = period == 1 ? 0 : neuron < period ? neuron : neuron % period;
     return static_cast<const Scalar*>(data)[place];
   }
 };
+
+// The parameters that the fastest kernels take for each neuron, as bits.
+constexpr unsigned kUsualTensors =
+    1 << kBeta | 1 << kThreshold | 1 << kBias | 1 << kGain | 1 << kSynapse;
 
 // Input that is sparse in time: for each step, a run of flattened neurons that rise, and their
 // values.

@@ -76,7 +76,7 @@ class SlabSum {
     const T* chunk = first_ + first_input * row_stride_;
 #pragma unroll 1
     for (int first = threadIdx.x / across_; first < events; first += kInFlight * teams) {
-      Pack<T, N> rows[kInFlight];
+      Pack<T, N> rows[kInFlight] = {};  // unset, they would hold registers through outer loops
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int event = first + i * teams;

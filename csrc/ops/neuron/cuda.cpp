@@ -18,7 +18,9 @@ void run(const LifCall& call) {
   if (call.has_sparse_weight()) {
     if (checks_invariants()) call.validate_weight();
     if (is_capturing()) note_captured(call.weight);
-    return neuron::run_network(s, call.recurrence, current_gpu(), ScratchContext());
+    const bool is_small = neuron::is_small_network(s, call.recurrence);
+    return (is_small ? neuron::run_recurrent : neuron::run_network)(
+        s, call.recurrence, current_gpu(), ScratchContext());
   }
   // Every step reads whole rows, so a transposed matrix is worth one copy.
   const Tensor& weight = call.weight[0];

@@ -15,9 +15,11 @@ from .fusions import are_plain, images_of, packed_copy
 from .kinds import operators_are_watched
 from .maps import Affine, Maps, wide
 
-# Deferring takes time in Python, which on a GPU only large layers hide. The first that a forward
-# defers has at least so many outputs, and any later one an eighth of that.
-LEAST_OUTPUTS = {"cpu": 1 << 20, "cuda": 1 << 24}
+# Deferring a layer takes time in Python, which on a GPU only much work hides. So a forward defers
+# at most one convolution for each so many outputs of those that it has run. On an H100,
+# SpikingJelly's own layers take about as long for these as deferring takes, 0.4 ms.
+OUTPUTS_FOR_EACH = {"cpu": 1 << 20, "cuda": 14_000_000}
+_SMALLEST_SHARE = 16  # a layer with less than this part of them gains nothing
 
 GAIN = "faster on large inputs, as what follows it becomes one pass"
 
@@ -32,6 +34,7 @@ def _is_eager() -> bool:
     return not (
         torch._C._dynamo.eval_frame.get_eval_frame_callback()
         or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
         or operators_are_watched()
     )
 
@@ -90,6 +93,7 @@ class Convolution(Module):
         if is_traced or (found := self._deferral(input, weight, bias)) is None:
             return self._undeferred(input, weight, bias)
         (living, dtype), (images, channels, *pixels) = found, input.shape
+        living.convolutions += 1
         is_last = _is_channels_last(input) or _is_channels_last(weight)
         if (source := images_of(input)) is None:
             plain = ordinary(input)
@@ -118,9 +122,11 @@ class Convolution(Module):
         outputs = (
             shape.numel() * self.out_channels // (self.in_channels * math.prod(self.stride) or 1)
         )
-        if 8 * outputs < LEAST_OUTPUTS[kind] or (living := SCOPE.current()) is None:
+        needed = OUTPUTS_FOR_EACH[kind]
+        if _SMALLEST_SHARE * outputs < needed or (living := SCOPE.current()) is None:
             return None
-        if living.device is None and outputs < LEAST_OUTPUTS[kind]:
+        living.outputs += outputs
+        if living.outputs < (living.convolutions + 1) * needed:
             return None
         device, dtypes = (
             x.device,

@@ -8,8 +8,8 @@ Each layer runs all of this in every call, so it is written to spend little time
 """
 
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -31,37 +31,57 @@ _ABOUT_FORM = {getattr(Tensor, name).__get__ for name in _PROPERTIES}
 _ABOUT_FORM |= {getattr(Tensor, name) for name in _QUESTIONS}
 _RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous")
 _OWN_ATTRIBUTES = {"_memory", "_form", "_written"}
+_NO_MEMORY = (
+    "torch_spmm.convert_snn: this result of a convolution or of the layers after it has no memory "
+    "yet. Pass its clone() to C++ code, or assign that to a tensor's data"
+)
 
 Form = tuple[torch.Size, tuple[int, ...]]  # a shape and its strides
 
 
 class Living:
-    """The deferred tensors of one forward. All lie on one device, and run on one stream."""
+    """The deferred tensors of one forward. All have one device, stream and inference mode."""
 
     device: torch.device | None = None
     stream: torch.cuda.Stream | None = None
+    is_inference = False
     is_ending = False
+    outputs = 0  # of the convolutions so far
+    convolutions = 0  # that were deferred
 
     def __init__(self) -> None:
-        self.tensors: dict[int, weakref.ref[Deferred]] = {}  # by their ids
+        self.tensors: list[weakref.ref[Deferred]] = []
 
     def serves(self, device: torch.device) -> bool:
         if self.device is None:
-            self.device = device
+            self.device, self.is_inference = device, torch.is_inference_mode_enabled()
             self.stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
-        return device == self.device and self.is_on_stream()
+        return device == self.device and self.is_in_force()
 
-    def is_on_stream(self) -> bool:
+    def is_in_force(self) -> bool:
+        if torch.is_inference_mode_enabled() != self.is_inference:
+            return False
         own = self.stream
         return (
             own is None or torch._C._cuda_getCurrentRawStream(own.device_index) == own.cuda_stream
         )
 
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        own = self.stream
+        with (
+            torch.inference_mode(self.is_inference),
+            torch.cuda.stream(own) if own else nullcontext(),
+        ):
+            yield
+        if own is not None:
+            torch.cuda.current_stream(own.device).wait_stream(own)
+
     def end(self) -> None:
         """The latest come first, as the pass for a pool or a sum also gives the neurons' state."""
         self.is_ending = True
         while self.tensors:
-            if (each := self.tensors.popitem()[1]()) is not None:
+            if isinstance(each := self.tensors.pop()(), Deferred):
                 ordinary(each)
 
 
@@ -75,21 +95,20 @@ class Memory:
         self.contents: Maps | Tensor = maps
         self.living = living
         self.is_last = is_last  # whether the tensors claim to have their channels last
+        self.tensors: list[weakref.ref[Deferred]] = []
 
     def written(self) -> Tensor:
-        maps, stream = self.contents, self.living.stream
-        if isinstance(maps, Tensor):
+        if isinstance(maps := self.contents, Tensor):
             return maps
-        if stream is not None and not self.living.is_on_stream():
-            with torch.cuda.stream(stream):
-                written = self.written()
-            torch.cuda.current_stream(stream.device).wait_stream(stream)
-        elif self.is_last:
-            written = maps.held(maps.dtype).to(maps.dtype, copy=not self.living.is_ending)
+        if not self.living.is_in_force():
+            with self.living.restored():
+                return self.written()
+        if self.is_last:
+            held = maps.packed()
+            self.contents = held if self.living.is_ending else held.clone()
         else:
-            written = torch.ops.spmm._transposed.default(maps.held(torch.uint8), maps.dtype)
-        self.contents = written
-        return written
+            self.contents = torch.ops.spmm._transposed.default(maps.held(torch.uint8), maps.dtype)
+        return self.written()
 
 
 class Deferred(Tensor):
@@ -104,10 +123,10 @@ class Deferred(Tensor):
         x: Deferred = Tensor._make_wrapper_subclass(
             Deferred, *form, dtype=memory.contents.dtype, device=living.device
         )
-        torch._C._set_throw_on_mutable_data_ptr(x)  # compiled code must not read its null pointer
+        torch._C._set_storage_data_ptr_access_error_msg(torch._C._storage_address(x), _NO_MEMORY)  # type: ignore[attr-defined]
         x._memory, x._form = memory, form
-        living.tensors.pop(id(x), None)  # one that has died may have had its id, and its place
-        living.tensors[id(x)] = weakref.ref(x)
+        living.tensors.append(reference := weakref.ref(x))
+        memory.tensors.append(reference)
         return x
 
     @property
@@ -121,7 +140,7 @@ class Deferred(Tensor):
     def __torch_function__(
         cls,
         func: Callable[..., Any],
-        types: object,
+        types: Sequence[type],
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:  # noqa: ANN401
@@ -132,13 +151,22 @@ class Deferred(Tensor):
         if func in RULES and (result := RULES[func](*args, **kwargs)) is not None:
             return result
         args, kwargs = tree_map_only(Deferred, ordinary, (args, kwargs))
-        return func(*args, **kwargs)
+        # Any in a container that the map does not open are left to `__torch_dispatch__`.
+        with (
+            torch._C.DisableTorchFunctionSubclass()
+            if set(types) <= {cls, Tensor}
+            else nullcontext()
+        ):
+            return func(*args, **kwargs)
+
+    def as_subclass(self, cls: Any) -> Any:  # noqa: ANN401
+        return Tensor.as_subclass(ordinary(self), cls)
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls,
         func: Callable[..., Any],
-        types: object,
+        types: Sequence[type],
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:  # noqa: ANN401
@@ -166,24 +194,31 @@ class Deferred(Tensor):
 
 
 def ordinary(x: Tensor) -> Tensor:
-    """Turns it into an ordinary tensor. If a weak reference forbids that, it gives a view."""
+    """Turns it and its views into ordinary tensors. Of one that C++ code holds, it gives a view."""
     if not isinstance(x, Deferred):
         return x
-    view, living = x._memory.written().as_strided(*x._form), x._memory.living
-    if living.is_ending and not view.requires_grad:
-        view = view.detach()  # libraries detach their state in place, which a view refuses
-    for name in vars(x).keys() - _OWN_ATTRIBUTES:
-        setattr(view, name, getattr(x, name))
-    living.tensors.pop(id(x), None)
-    with suppress(RuntimeError), torch._C.DisableTorchFunctionSubclass():
-        torch.utils.swap_tensors(x, view)
-        return x
-    return view
+    memory, base = x._memory, None
+    source = memory.written()
+    for each in (reference() for reference in memory.tensors):
+        with torch._C.DisableTorchFunctionSubclass():
+            if not isinstance(each, Deferred) or each._use_count() > 1:  # type: ignore[attr-defined]
+                continue
+        # The oldest is no view for autograd, as libraries detach their state in place.
+        plain = (
+            source.as_strided(*each._form).detach()
+            if base is None
+            else base.as_strided(*each._form)
+        )
+        torch._C._swap_tensor_impl(each, plain)  # `swap_tensors` refuses any with a weak reference
+        each.__class__, base = Tensor, each if base is None else base  # type: ignore[assignment]
+        for name in _OWN_ATTRIBUTES:
+            vars(each).pop(name, None)
+    return x._written if isinstance(x, Deferred) else x
 
 
 def maps_of(x: object) -> Maps | None:
     """What it stands for, if that may still be added to."""
-    if not isinstance(x, Deferred) or not x._memory.living.is_on_stream():
+    if not isinstance(x, Deferred) or not x._memory.living.is_in_force():
         return None
     return x._memory.contents if isinstance(x._memory.contents, Maps) else None
 
