@@ -10,82 +10,44 @@
 
 namespace spmm::cpu {
 
-// The columns that one thread adds to.
-struct Columns {
-  int64_t first;
-  int64_t end;
-};
-
-// Calls `body` with the place of each of a row's columns that is the thread's own, in their order.
-// False if one is outside the width.
-template <typename Index, typename Body>
-bool for_own(std::span<const Index> columns, Columns own, int64_t width, const Body& body) {
-  const auto first = static_cast<Index>(own.first), last = static_cast<Index>(own.end - 1);
-  Index before = 0, after = 0, descents = 0;
-  for (const Index column : columns) {
-    before += column < first;
-    after += column > last;
-  }
-  for (size_t i = 1; i < columns.size(); ++i) descents |= columns[i] < columns[i - 1];
-  if (descents == 0) {
-    if (columns.front() < 0 || columns.back() >= width) return false;
-    for (int64_t i = before; i < std::ssize(columns) - after; ++i) body(i);
-    return true;
-  }
-  // Sifting first avoids a branch that could not be predicted.
-  std::array<uint8_t, 256> taken;  // NOLINT(*-member-init)
-  for (size_t start = 0; start < columns.size(); start += taken.size()) {
-    int count = 0;
-    uint64_t largest = 0;
-    for (size_t i = 0; i < std::min(taken.size(), columns.size() - start); ++i) {
-      const auto column = static_cast<uint64_t>(columns[start + i]);
-      largest = std::max(largest, column);
-      taken[count] = static_cast<uint8_t>(i);
-      count += column - own.first < static_cast<uint64_t>(own.end - own.first);
-    }
-    if (largest >= static_cast<uint64_t>(width)) return false;
-    for (int i = 0; i < count; ++i) body(static_cast<int64_t>(start) + taken[i]);
-  }
-  return true;
-}
-
 template <typename T, typename Index, typename Body>
-bool for_entries_by(const csr::Problem& a, std::span<const int> rows, Columns own,
-                    const Body& body) {
+bool for_entries_by(const csr::Problem& a, std::span<const int> rows, const Body& body) {
   constexpr int64_t kAhead = 4;    // rows; of 2, 4 and 8 the fastest with 100 entries in each
   constexpr int64_t kAsked = 128;  // of a row's entries; an estimate
   constexpr int64_t kLine = 64 / std::max(sizeof(T), sizeof(Index));
   const auto* columns = static_cast<const Index*>(a.col.data);
   const auto* values = static_cast<const T*>(a.values.data);
+  const int64_t width = a.inner;
 
   for (int64_t i = 0; i < std::ssize(rows); ++i) {
     const int64_t begin = index_at(a.crow, rows[i]), end = index_at(a.crow, rows[i] + 1);
     if (begin < 0 || end < begin || a.nnz < end) return false;
+    const int latest = rows[std::min(i + 4 * kAhead, std::ssize(rows) - 1)];
+    prefetch(static_cast<const int32_t*>(a.crow.data), int64_t{latest} * (a.crow.is_int64 ? 2 : 1));
     // This loop must stay here: GCC drops a function that only prefetches.
     const int later = rows[std::min(i + kAhead, std::ssize(rows) - 1)];
     const int64_t from = std::clamp<int64_t>(index_at(a.crow, later), 0, a.nnz);
     const int64_t to = std::min(index_at(a.crow, later + 1), from + kAsked);
     for (int64_t at = from; at - kLine < to; at += kLine) {
-      prefetch(columns, at);
-      prefetch(values, at);
+      prefetch<kOnce>(columns, at);
+      prefetch<kOnce>(values, at);
     }
-    const auto add = [&](int64_t place) {
-      const int64_t at = begin + place;
-      body(rows[i], at, columns[at], static_cast<Accumulator<T>>(values[at]));
-    };
-    if (begin < end && !for_own<Index>({columns + begin, columns + end}, own, a.inner, add))
-      return false;
+    for (int64_t at = begin; at < end; ++at) {
+      const int64_t column = columns[at];
+      if (column < 0 || column >= width) return false;
+      body(rows[i], at, column, static_cast<Accumulator<T>>(values[at]));
+    }
   }
   return true;
 }
 
-// Calls `body(row, position, column, weight)` for the entries in the thread's own columns, in the
-// matrix's order. False if it met a bad index.
+// Calls `body(row, position, column, weight)` for each entry, in the matrix's order.
+// False if it met a bad index.
 template <typename T, typename Body>
-bool for_entries(const csr::Problem& a, std::span<const int> rows, Columns own, const Body& body) {
+bool for_entries(const csr::Problem& a, std::span<const int> rows, const Body& body) {
   if (index_at(a.crow, 0) != 0 || index_at(a.crow, a.rows) != a.nnz) return false;
-  return a.col.is_int64 ? for_entries_by<T, int64_t>(a, rows, own, body)
-                        : for_entries_by<T, int32_t>(a, rows, own, body);
+  return a.col.is_int64 ? for_entries_by<T, int64_t>(a, rows, body)
+                        : for_entries_by<T, int32_t>(a, rows, body);
 }
 
 }  // namespace spmm::cpu

@@ -1,11 +1,13 @@
 // A recurrent network with sparse weights on the CPU, which reads only the rows that fire.
 //
-// A thread owns a part of one batch row's neurons. At each step it adds what arrives for them, in
-// float64 and in the order of the senders, so the bits do not depend on the number of threads. It
-// then updates them, and lists those that fired.
+// A step has two phases. First the rows of the neurons that fired are added up in float64; where
+// they are many, threads share the senders, and each adds to a plane of sums of its own. Then each
+// thread adds the planes for a part of one batch row's neurons, updates those, and lists the ones
+// that fired. Bound by the latency of memory.
 #include <ATen/Parallel.h>
 
 #include <atomic>
+#include <utility>
 
 #include "kernels/cpu/fired_rows.h"
 #include "kernels/cpu/lif.h"
@@ -26,52 +28,79 @@ class Network {
                                    ceil_div(at::get_num_threads(), s.batch))),
         lag_(r.delays.data == nullptr ? r.delay : 1),
         slots_(std::min<int64_t>(r.delay - lag_ + 1, s.steps)),
-        sums_(slots_ * s.neurons()),
+        planes_(1, std::vector<double>(slots_ * s.neurons())),
         fired_((std::min(lag_, s.steps) + 1) * s.batch * parts_) {}
 
   bool run() {
-    const int64_t grain = ceil_div(kUpdatesForThread / 4, s_.width / parts_);
-    std::atomic<bool> is_valid = true;
-    for (int64_t now = lag_ - r_.delay; now < s_.steps && is_valid; ++now) {
+    for (int64_t now = lag_ - r_.delay; now < s_.steps; ++now) {
+      const double entries = entries_sent(now - lag_);
+      // A plane pays once it spares its thread an entry for each neuron. With a ring it is too
+      // large.
+      const auto wanted =
+          slots_ > 1 ? 1 : 1 + static_cast<int64_t>(entries / static_cast<double>(s_.neurons()));
+      const int64_t planes = std::min(wanted, parts_), tasks = s_.batch * planes;
+      while (std::ssize(planes_) < planes) planes_.emplace_back(s_.neurons());
+      std::atomic<bool> is_valid = true;
+      at::parallel_for(0, tasks, entries < kUpdatesForThread ? tasks : 1,
+                       [&](int64_t begin, int64_t end) {
+                         for (int64_t task = begin; task < end; ++task) {
+                           if (!receive(now - lag_, task / planes, task % planes, planes))
+                             is_valid = false;
+                         }
+                       });
+      if (!is_valid) return false;
+      if (now < 0) continue;
+      const int64_t grain = ceil_div(kUpdatesForThread / 4, s_.width / parts_);
       at::parallel_for(0, s_.batch * parts_, grain, [&](int64_t begin, int64_t end) {
-        for (int64_t task = begin; task < end; ++task) {
-          if (!receive(now - lag_, task / parts_, task % parts_)) is_valid = false;
-          if (now >= 0) update(now, task / parts_, task % parts_);
-        }
+        for (int64_t task = begin; task < end; ++task)
+          update(now, task / parts_, task % parts_, planes);
       });
     }
-    return is_valid;
+    return true;
   }
 
  private:
   using Scalar = Accumulator<T>;
 
+  // Threads add to their lists at the same time, so no two share a cache line.
+  struct alignas(128) List {
+    std::vector<int> neurons;
+  };
+
   int64_t first_run(int64_t part) const { return ceil_div(s_.width, kRun) * part / parts_; }
 
   std::vector<int>& fired(int64_t step, int64_t row, int64_t part) {
-    return fired_[(step * s_.batch * parts_ + row * parts_ + part) % fired_.size()];
+    return fired_[(step * s_.batch * parts_ + row * parts_ + part) % fired_.size()].neurons;
   }
 
-  // Adds the rows of those that fired at a step to the sums of the part.
-  bool receive(int64_t sent, int64_t row, int64_t part) {
-    const Columns own{first_run(part) * kRun, std::min(first_run(part + 1) * kRun, s_.width)};
-    double* sums = sums_.data() + row * s_.width;
+  // An estimate, from the mean length of a row.
+  double entries_sent(int64_t step) {
+    int64_t senders = 0;
+    for (int64_t list = 0; list < s_.batch * parts_ && step >= 0; ++list) {
+      senders += std::ssize(fired(step, list / parts_, list % parts_));
+    }
+    return static_cast<double>(senders) * static_cast<double>(r_.sparse.nnz) /
+           static_cast<double>(s_.width);
+  }
+
+  // Adds a plane's share of the rows that fired at a step.
+  bool receive(int64_t sent, int64_t row, int64_t plane, int64_t planes) {
+    double* sums = planes_[plane].data() + row * s_.width;
     const auto add = [&](std::span<const int> senders) {
       if (r_.delays.data == nullptr) {
-        return for_entries<T>(r_.sparse, senders, own,
+        return for_entries<T>(r_.sparse, senders,
                               [&](int, int64_t, int64_t to, Scalar weight) { sums[to] += weight; });
       }
       const int64_t slot = (sent % slots_ + slots_) % slots_;
-      return for_entries<T>(
-          r_.sparse, senders, own, [&](int, int64_t at, int64_t to, Scalar weight) {
-            const int64_t delay = index_at(r_.delays, at);
-            if (sent + delay < 0 || sent + delay >= s_.steps) return;
-            const int64_t ahead = sent < 0 ? sent + delay : slot + delay;
-            sums[(ahead < slots_ ? ahead : ahead - slots_) * s_.neurons() + to] += weight;
-          });
+      return for_entries<T>(r_.sparse, senders, [&](int, int64_t at, int64_t to, Scalar weight) {
+        const int64_t delay = index_at(r_.delays, at);
+        if (sent + delay < 0 || sent + delay >= s_.steps) return;
+        const int64_t ahead = sent < 0 ? sent + delay : slot + delay;
+        sums[(ahead < slots_ ? ahead : ahead - slots_) * s_.neurons() + to] += weight;
+      });
     };
     if (sent >= 0) {
-      for (int64_t from = 0; from < parts_; ++from) {
+      for (int64_t from = parts_ * plane / planes; from < parts_ * (plane + 1) / planes; ++from) {
         if (!add(fired(sent, row, from))) return false;
       }
       return true;
@@ -85,7 +114,7 @@ class Network {
     return add(senders);
   }
 
-  void update(int64_t now, int64_t row, int64_t part) {
+  void update(int64_t now, int64_t row, int64_t part, int64_t planes) {
     std::vector<int>& list = fired(now, row, part);
     list.clear();
     bool* kept = r_.kept(s_, now);
@@ -93,9 +122,16 @@ class Network {
     std::array<Scalar, kRun> feedback;  // NOLINT(*-member-init)
     for (int64_t i = first_run(part); i < first_run(part + 1); ++i) {
       const Run<T>& run = runs_[row * first_run(parts_) + i];
-      double* sums = sums_.data() + now % slots_ * s_.neurons() + run.first();
-      std::copy_n(sums, run.size(), feedback.begin());
-      std::fill_n(sums, run.size(), 0.0);
+      const int64_t size = run.size(), first = now % slots_ * s_.neurons() + run.first();
+      run_unfused([&](auto) {
+        double* sums = planes_[0].data() + first;
+        for (int64_t plane = 1; plane < planes; ++plane) {
+          double* more = planes_[plane].data() + first;
+          for (int64_t j = 0; j < size; ++j) sums[j] += std::exchange(more[j], 0);
+        }
+        for (int64_t j = 0; j < size; ++j)
+          feedback[j] = static_cast<Scalar>(std::exchange(sums[j], 0));
+      });
       run.step(now, feedback.data(), flags);
       run.for_fired(flags,
                     [&](int64_t place) { list.push_back(static_cast<int>(i * kRun + place)); });
@@ -110,8 +146,8 @@ class Network {
   int64_t parts_;  // of a batch row
   int64_t lag_;    // after which a spike's row is read: its one delay, or else the next step
   int64_t slots_;
-  std::vector<double> sums_;             // slots x batch x width, a ring over the steps
-  std::vector<std::vector<int>> fired_;  // for each part of each row, a ring over the steps
+  std::vector<std::vector<double>> planes_;  // each is slots x batch x width, a ring over the steps
+  std::vector<List> fired_;                  // for each part of each row, a ring over the steps
 };
 
 }  // namespace

@@ -60,19 +60,7 @@ class Run {
 
   // Takes a step, and writes all that the sequence wants of it. `feedback` may be null.
   void step(int64_t now, const Scalar* feedback, Fired& fired) const {
-    static constexpr std::array<Scalar, kRun> kNone{};
-    std::array<Scalar, kRun> values;  // NOLINT(*-member-init): the input, and then 0 or 1
-    load_input(now, values.data());
-    neuron::dispatch_variables(s_.rule, [&](auto count) {
-      const Scalar* added = feedback != nullptr ? feedback : kNone.data();
-      using Lanes = Vector<T, kVectorBytes / sizeof(Scalar)>;
-      const int64_t whole = size_ - size_ % (kVectorBytes / sizeof(Scalar));
-      update<Lanes, count.value>(0, whole, added, values.data());
-      update<Scalar, count.value>(whole, size_, added, values.data());
-    });
-    const int64_t size = size_;
-    for (int64_t i = 0; i < size; ++i) fired[i] = static_cast<uint8_t>(static_cast<int>(values[i]));
-    record(now * s_.neurons() + first_, values.data(), fired);
+    run_unfused([&](auto bytes) { step_in<bytes.value / sizeof(Scalar)>(now, feedback, fired); });
   }
 
   // Calls `body` with the place in the run of each neuron that fired.
@@ -86,6 +74,21 @@ class Run {
   }
 
  private:
+  template <int kLanes>
+  void step_in(int64_t now, const Scalar* feedback, Fired& fired) const {
+    static constexpr std::array<Scalar, kRun> kNone{};
+    std::array<Scalar, kRun> values;  // NOLINT(*-member-init): the input, and then 0 or 1
+    load_input(now, values.data());
+    const int64_t size = size_, whole = size - size % kLanes;
+    const Scalar* added = feedback != nullptr ? feedback : kNone.data();
+    neuron::dispatch_variables(s_.rule, [&](auto count) {
+      update<Vector<T, kLanes>, count.value>(0, whole, added, values.data());
+      update<Scalar, count.value>(whole, size, added, values.data());
+    });
+    for (int64_t i = 0; i < size; ++i) fired[i] = static_cast<uint8_t>(static_cast<int>(values[i]));
+    record(now * s_.neurons() + first_, values.data(), fired);
+  }
+
   const Scalar* own_values(const neuron::Values& values) {
     const auto* all = static_cast<const Scalar*>(values.data);
     int64_t place = first_ % values.period;
@@ -119,8 +122,7 @@ class Run {
   }
 
   template <typename V, int kCount>
-  __attribute__((flatten)) void update(int64_t begin, int64_t end, const Scalar* feedback,
-                                       Scalar* values) const {
+  void update(int64_t begin, int64_t end, const Scalar* feedback, Scalar* values) const {
     // Copies, which the stores below cannot be taken to change.
     const neuron::Rule rule = s_.rule;
     const auto parameters = parameters_;

@@ -26,11 +26,11 @@ bool multiply_row(const spike::Problem& p, const csr::Problem& weight, int64_t r
   sums.assign(p.width, 0);
   int last = -1;
   double size = 0;
-  const bool is_valid = for_entries<T>(weight, fired, {0, p.width},
-                                       [&](int input, int64_t, int64_t to, double value) {
-                                         if (input != last) size = spike(last = input);
-                                         sums[to] += size * value;
-                                       });
+  const bool is_valid =
+      for_entries<T>(weight, fired, [&](int input, int64_t, int64_t to, double value) {
+        if (input != last) size = spike(last = input);
+        sums[to] += size * value;
+      });
   const auto* bias = static_cast<const T*>(p.bias.data);
   T* out = static_cast<T*>(p.out) + row * p.width;
   for (int i = 0; i < p.width; ++i) {

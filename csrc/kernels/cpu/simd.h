@@ -41,11 +41,14 @@ auto dispatch_element(DType dtype, const Body& body) {
   return dtype == DType::kFloat16 ? body(c10::Half{}) : body(c10::BFloat16{});
 }
 
+enum Reuse : uint8_t { kOnce = 0, kOften = 3 };  // data that is read once spares the outer caches
+
 // The address may lie past the end of the array.
-template <typename T>
+template <Reuse kReuse = kOften, typename T>
 void prefetch(const T* from, int64_t ahead) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(from) + ahead * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                     kReuse);  // NOLINT(performance-no-int-to-ptr)
 }
 
 struct Portable {
@@ -190,6 +193,23 @@ struct Avx512 : Avx2 {
 using Avx2 = Portable;
 using Avx512 = Portable;
 #endif
+
+// Calls `body` with a constant for the bytes of a vector, inlined into code for AVX2 where there is
+// that. It has no fused multiply-add, so the bits are the same either way.
+#ifdef SPMM_AVX2
+template <typename Body>
+__attribute__((target("avx2"), flatten, noinline)) auto run_unfused_avx2(const Body& body) {
+  return body(std::integral_constant<int, Avx2::kBytes>{});
+}
+#endif
+
+template <typename Body>
+auto run_unfused(const Body& body) {
+#ifdef SPMM_AVX2
+  if (this_processor().widest != Kernel::kPortable) return run_unfused_avx2(body);
+#endif
+  return Portable::run([&] { return body(std::integral_constant<int, Portable::kBytes>{}); });
+}
 
 // Calls `body.operator()<Isa, T>()` for the kernel's instruction set and the dtype's elements. Code
 // that gains nothing from AVX-512 names Avx2 as its widest.
