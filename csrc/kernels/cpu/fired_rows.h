@@ -29,8 +29,8 @@ bool for_entries_by(const csr::Problem& a, std::span<const int> rows, const Body
     const int64_t from = std::clamp<int64_t>(index_at(a.crow, later), 0, a.nnz);
     const int64_t to = std::min(index_at(a.crow, later + 1), from + kAsked);
     for (int64_t at = from; at - kLine < to; at += kLine) {
-      prefetch<kOnce>(columns, at);
-      prefetch<kOnce>(values, at);
+      prefetch(columns, at);
+      prefetch(values, at);
     }
     for (int64_t at = begin; at < end; ++at) {
       const int64_t column = columns[at];

@@ -41,14 +41,11 @@ auto dispatch_element(DType dtype, const Body& body) {
   return dtype == DType::kFloat16 ? body(c10::Half{}) : body(c10::BFloat16{});
 }
 
-enum Reuse : uint8_t { kOnce = 0, kOften = 3 };  // data that is read once spares the outer caches
-
 // The address may lie past the end of the array.
-template <Reuse kReuse = kOften, typename T>
+template <typename T>
 void prefetch(const T* from, int64_t ahead) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(from) + ahead * sizeof(T);
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     kReuse);  // NOLINT(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
 struct Portable {

@@ -72,7 +72,7 @@ __device__ int list_spikes(const Sequence& s, const Recurrence& r, const Exchang
 // N is the number of columns that a lane reads of dense weights, or 0 for CSR weights. Without all
 // the variables it needs `is_lean`.
 template <typename T, int N, int kCount>
-__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 && kCount < kVariables ? 4 : 2)
+__global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && N < 8 && kCount < kVariables ? 4 : 2)
     recurrent_kernel(const __grid_constant__ Sequence s, const __grid_constant__ Recurrence r,
                      const Exchange exchange, int slab) {
   using Scalar = Accumulator<T>;

@@ -13,9 +13,14 @@ struct Values {
   const void* data = nullptr;
   int64_t period = 1;
   double value = 0;
-  float rounded = 0;  // the same, as most cards convert slowly
+  float rounded = 0;     // the same, as most cards convert slowly
+  uint64_t inverse = 0;  // the largest number over the period, as the device divides slowly
 
   static Values all(double value) { return {nullptr, 1, value, static_cast<float>(value)}; }
+
+  static Values each(const void* data, int64_t period) {
+    return {data, period, 0, 0, std::numeric_limits<uint64_t>::max() / period};
+  }
 
   template <typename Scalar>
   SPMM_HOST_DEVICE Scalar number() const {
@@ -25,7 +30,12 @@ struct Values {
   template <typename Scalar>
   SPMM_HOST_DEVICE Scalar at(int64_t neuron) const {
     if (data == nullptr) return number<Scalar>();
-    const int64_t place = period == 1 ? 0 : neuron < period ? neuron : neuron % period;
+#ifdef __CUDA_ARCH__
+    const int64_t rest = neuron - __umul64hi(neuron, inverse) * period;
+    const int64_t place = rest < period ? rest : rest - period;
+#else
+    const int64_t place = neuron % period;
+#endif
     return static_cast<const Scalar*>(data)[place];
   }
 };

@@ -76,16 +76,19 @@ class SlabSum {
     const T* chunk = first_ + first_input * row_stride_;
 #pragma unroll 1
     for (int first = threadIdx.x / across_; first < events; first += kInFlight * teams) {
-      Pack<T, N> rows[kInFlight] = {};  // unset, they would hold registers through outer loops
+      // Unset, these would hold registers through outer loops; as halves, each load would be
+      // awaited.
+      using Bits = Word<sizeof(T) * N>;
+      Bits rows[kInFlight] = {};
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
         const int event = first + i * teams;
-        if (event < events)
-          rows[i] = load_once<Pack<T, N>>(chunk + list.inputs[event] * row_stride_);
+        if (event < events) rows[i] = load_once<Bits>(chunk + list.inputs[event] * row_stride_);
       }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        if (first + i * teams < events) total_.accumulate(value(first + i * teams), rows[i]);
+        if (first + i * teams < events)
+          total_.accumulate(value(first + i * teams), same_bits<Pack<T, N>>(rows[i]));
       }
     }
   }

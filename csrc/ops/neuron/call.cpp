@@ -97,7 +97,7 @@ neuron::Values LifCall::parameter(neuron::Parameter which, const Tensor& given,
       (is_whole ? widened : widened.reshape(given.sizes().slice(leading)).expand(repeated))
           .contiguous());
   if (copies_.back().numel() == 0) return {};
-  return {copies_.back().const_data_ptr(), copies_.back().numel()};
+  return neuron::Values::each(copies_.back().const_data_ptr(), copies_.back().numel());
 }
 
 void LifCall::read_events(at::TensorList events) {
