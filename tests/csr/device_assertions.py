@@ -49,6 +49,10 @@ TRIES = [
     ("attention", "crow", 300, -FAR, "row pointers decrease"),
     ("sddmm", "crow", 300, FAR, "row pointers decrease"),
     ("edges", "col", 5000, FAR, "an index in edge_index"),
+    ("network", "col", 5000, FAR, "a column index"),
+    ("network", "crow", 300, FAR, "row pointers decrease"),
+    ("delays", "col", 5000, COLUMNS, "over max_delay"),
+    ("scatter", "col", 5000, -FAR, "a column index"),
 ]
 
 
@@ -79,9 +83,21 @@ def multiply_with_plan(crow, col, values, b):
     return p._multiply(b, path="planned")
 
 
+def multiply_spikes(kernel, crow, col, values, b):
+    """Every neuron fires. With "delays", the columns are the delays too."""
+    if kernel == "scatter":
+        weight = torch.sparse_csr_tensor(crow, col, values, (ROWS, COLUMNS))
+        return torch.ops.spmm.spike_mm(b[:ROWS].t(), weight, "events")
+    crow = torch.cat([crow, crow[-1:].expand(COLUMNS - ROWS)])
+    delays = {"delay": col + 1, "max_delay": COLUMNS} if kernel == "delays" else {}
+    return torch.ops.spmm.recurrent_lif_arrays(2 * b.t(), crow, col, values, 0.5, 1.0, **delays)
+
+
 def multiply(kernel, crow, col, values, b):
     if kernel in ("coo", "csc", "bsr", "transpose"):
         return multiply_in_layout(kernel, crow, col, values, b)
+    if kernel in ("network", "delays", "scatter"):
+        return multiply_spikes(kernel, crow, col, values, b)
     if kernel == "attention":
         return torch.ops.spmm.csr_attention_arrays(crow, col, b[:ROWS], b, b)
     if kernel == "sddmm":

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from layout_support import Held, skip_unless_it_runs
-from neuron.test_lif import _eighths, _loop, _weights
+from neuron_support import eighths, loop, weights
 from spgemm.test_spgemm_rows import LIMITS
 from spgemm_support import Reference, product_with, spgemm, spgemm_values
 from strategies import DTYPES, HALVES, WAYS, dense, seed, sizes, sparse
@@ -194,7 +194,13 @@ def test_spike_mm(device, kernel, data, rate, kind):
             "reset": st.sampled_from(["subtract", "zero", "refractory", "none"]),
             "timing": st.sampled_from(["delayed", "immediate", "corrected"]),
             "inclusive": st.booleans(),
-        }
+        },
+        optional={
+            "synapse": st.just(0.5),
+            "threshold_jump": st.just(0.5),
+            "adaptation_jump": st.just(0.25),
+            "refractory": st.integers(0, 5),
+        },
     ),
 )
 def test_neurons_in_two_calls(device, data, layout, rule):
@@ -206,15 +212,16 @@ def test_neurons_in_two_calls(device, data, layout, rule):
         data.draw(sizes(770, 1)),
         data.draw(st.integers(0, steps)),
     )
-    x = stored(_eighths(steps * batch, width, device=device, dtype=dtype), data.draw(WAYS))
-    x, weight = x.unflatten(0, (steps, batch)), _weights(width, device, dtype) if layout else None
+    x = stored(eighths(steps * batch, width, device=device, dtype=dtype), data.draw(WAYS))
+    x, weight = x.unflatten(0, (steps, batch)), weights(width, device, dtype) if layout else None
     given = (
         [] if weight is None else [weight.to_sparse_csr() if layout == torch.sparse_csr else weight]
     )
     op = torch.ops.spmm.recurrent_lif if layout else torch.ops.spmm.lif
+    rule |= {"delay": data.draw(st.integers(1, 5))} if layout else {}
     poison_free_memory(device, x.numel())
     first, state = op(x[:cut], *given, 0.5, 1.0, **rule)
     second, state = op(x[cut:], *given, 0.5, 1.0, state, **rule)
-    spikes, membranes = _loop(x, 0.5, 1, weight, **rule)
+    spikes, membranes, _ = loop(x, 0.5, 1, weight, **rule)
     assert_equal(torch.cat([first, second]), spikes)
     assert_equal(state[0], membranes)

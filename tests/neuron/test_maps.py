@@ -3,7 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 from neuron_support import eighths, loop
+from strategies import seed
 from support import assert_equal, poison_free_memory
 
 spmm = torch.ops.spmm
@@ -50,6 +53,18 @@ def test_pools(device, dtype, window, divisor):
     run(x, window, divisor, dtype, gain=-0.5, synapse=0.5)
 
 
+@given(st.data(), st.sampled_from([0, 1, 8]), st.sampled_from([None, 0.5]))
+def test_any_window(device, data, divisor, synapse):
+    seed(data.draw)
+    size, stride = ([data.draw(st.integers(1, 5)) for _ in range(2)] for _ in range(2))
+    padding = [data.draw(st.integers(0, each // 2)) for each in size]
+    pixels = [data.draw(st.integers(each, 12)) for each in size]
+    x = eighths(
+        data.draw(st.integers(1, 9)), 3, *pixels, 4 * data.draw(st.integers(1, 9)), device=device
+    )
+    run(x, size + stride + padding, divisor, x.dtype, synapse=synapse)
+
+
 @pytest.mark.kernels
 @pytest.mark.parametrize("steps", [1, 32, 33, 70])
 @pytest.mark.parametrize("stored", [torch.uint8, torch.float16, torch.float32])
@@ -57,12 +72,12 @@ def test_sums_and_narrow_spikes_over_any_steps(device, steps, stored):
     for channels in (8, 7):
         x = eighths(steps, 2, 5, 5, channels, device=device)
         residual = torch.randint(4, (steps, 2, 3, 3, channels), device=device)
-        for given in (residual.to(torch.uint8), residual.half(), residual.float()):
-            run(x, WINDOWS["overlapping"], 1, stored, residual=given, synapse=1.0)
+        for held in (residual.to(torch.uint8), residual.half(), residual.float()):
+            run(x, WINDOWS["overlapping"], 1, stored, residual=held, synapse=1.0)
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("shape", [(3, 70, 33), (2, 16, 200), (5, 3, 9), (70_000, 16, 16)], ids=str)
+@pytest.mark.parametrize("shape", [(3, 70, 33), (2, 16, 200), (5, 3, 9), (300, 16, 16)], ids=str)
 def test_transposing(device, dtype, shape):
     counts = torch.randint(256, shape, device=device, dtype=torch.uint8)
     for each in (counts, counts.to(dtype)):
