@@ -14,8 +14,12 @@
 - {op: prepared, matrix: [communities200000x250in2000, communities2000000x40in500, spatial1400000x30], width: 128, peers: cusparse}
 - {op: spgemm, matrix: [real, stencil64, rmat16]}
 - {op: lif, size: 4096, width: [1, 256]}
+- {op: lif, size: 4096, width: 256, synapse: true}
 - {op: recurrent_lif, size: 4096, width: [1, 32]}
 - {op: recurrent_lif, matrix: [uniform3000x40, real/drosophila-larva], width: [1, 32]}
 # SpikingJelly's multi-step mode compiles its kernels first, so it is left to networks.yaml.
 - {op: network, size: 2312, sparsity: 0.994, width: 32, steps: 50, library: [snntorch, spikingjelly]}
 - {op: network, matrix: real/nmnist-spikes, width: 32, library: snntorch, peers: eager}
+- {op: sparse_network, matrix: drawn100000x100}
+- {op: fly, size: 138639}
+- {op: convnet, model: spikformer_block, size: 14, width: 32, dtype: tf32}

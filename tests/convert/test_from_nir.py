@@ -193,6 +193,15 @@ def test_a_convolution_in_one_dimension(device, tmp_path):
     )
 
 
+@pytest.mark.parametrize("padding", [1, "same"])
+def test_float32_convolutions_keep_their_accuracy(device, padding):
+    node = nir.Conv2d((16, 16), between(-1, 1, 32, 32, 3, 3), 1, padding, 1, 1, between(0, 1, 32))
+    network = torch_spmm.from_nir(nir.NIRGraph.from_list(node), dt=DT).to(device)
+    x = torch.tensor(steps(32, 16, 16), device=device)
+    expected = network(x)
+    torch.testing.assert_close(network.float()(x).double(), expected, rtol=0, atol=1e-4)
+
+
 def test_several_ends_a_changed_weight_and_the_compiler():
     size, x = np.array([4]), torch.tensor(steps(4))
     nodes = {"a": nir.Input(size), "b": nir.Input(size), "w": nir.Linear(np.eye(4))}

@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
+from torch.backends import cudnn
 from torch.nn import Module
 
+from .._convert.spiking.convolution import Convolution
 from .._convert.spiking.dynamics import Dynamics
 from .._convert.spiking.fusions import fire
 from .._tensors import keeping_wide
@@ -100,6 +102,30 @@ class Threshold(Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x > self.threshold).to(x.dtype)
+
+
+class _Exact(Convolution):
+    """cuDNN's TF32, which is on by default, would move most spikes of a deep network."""
+
+    _reversed_padding_repeated_twice: list[int]
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not weight.is_cuda or weight.dtype != torch.float32:
+            return super()._conv_forward(input, weight, bias)
+        padding = none = (0,) * len(self.stride)
+        if isinstance(self.padding, str):
+            input = torch.nn.functional.pad(input, self._reversed_padding_repeated_twice)
+        else:
+            padding = self.padding
+        geometry = self.stride, padding, self.dilation, False, none, self.groups
+        flags = cudnn.benchmark, cudnn.deterministic, cudnn.enabled
+        return torch._convolution(input, weight, bias, *geometry, *flags, allow_tf32=False)
+
+
+class Conv1d(_Exact, torch.nn.Conv1d): ...
+
+
+class Conv2d(_Exact, torch.nn.Conv2d): ...
 
 
 class EachStep(Module):

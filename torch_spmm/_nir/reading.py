@@ -12,7 +12,6 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 from torch import Tensor
 from torch.nn import Module
 
-from .._convert.spiking import convolution
 from ..nn import SpikeLinear
 from . import CALLER, layers
 from .network import NirNetwork, Wiring
@@ -70,7 +69,7 @@ def _linear(node: Any, dt: float) -> Module:  # noqa: ANN401
 
 def _convolution(node: Any, dt: float) -> Module:  # noqa: ANN401
     weight, groups = _own(_array(node, "weight")), int(node.groups)
-    kind = convolution.Conv1d if isinstance(node, nir.Conv1d) else convolution.Conv2d
+    kind = layers.Conv1d if isinstance(node, nir.Conv1d) else layers.Conv2d
     geometry = map(_sizes, (weight.shape[2:], node.stride, node.padding, node.dilation))
     layer = kind(weight.shape[1] * groups, len(weight), *geometry, groups, device="meta")  # type: ignore[call-arg, misc]
     layer.weight = torch.nn.Parameter(weight)
