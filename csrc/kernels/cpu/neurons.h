@@ -82,8 +82,8 @@ class Run {
     const int64_t size = size_, whole = size - size % kLanes;
     const Scalar* added = feedback != nullptr ? feedback : kNone.data();
     neuron::dispatch_variables(s_.rule, [&](auto count) {
-      update<Vector<T, kLanes>, count.value>(0, whole, added, values.data());
-      update<Scalar, count.value>(whole, size, added, values.data());
+      update<kLanes, count.value>(0, whole, added, values.data());
+      update<1, count.value>(whole, size, added, values.data());
     });
     for (int64_t i = 0; i < size; ++i) fired[i] = static_cast<uint8_t>(static_cast<int>(values[i]));
     record(now * s_.neurons() + first_, values.data(), fired);
@@ -121,13 +121,14 @@ class Run {
     }
   }
 
-  template <typename V, int kCount>
+  template <int kLanes, int kCount>
   void update(int64_t begin, int64_t end, const Scalar* feedback, Scalar* values) const {
+    using V = std::conditional_t<kLanes == 1, Scalar, Vector<T, kLanes>>;
     // Copies, which the stores below cannot be taken to change.
     const neuron::Rule rule = s_.rule;
     const auto parameters = parameters_;
     const auto states = state_;
-    for (int64_t at = begin; at < end; at += sizeof(V) / sizeof(Scalar)) {
+    for (int64_t at = begin; at < end; at += kLanes) {
       const auto load = [at](const Scalar* from) {
         V loaded;
         std::memcpy(&loaded, from + at, sizeof(V));

@@ -21,7 +21,7 @@ Tensor places_of(const Tensor& flags) {
   const Tensor words = all.narrow(0, 0, whole).view(at::kLong);
   const Tensor live = words.nonzero().view(-1);
   const Tensor within = words.index_select(0, live).view(at::kBool).view({-1, kWord}).nonzero();
-  const Tensor places = live.index_select(0, within.select(1, 0)) * kWord + within.select(1, 1);
+  Tensor places = live.index_select(0, within.select(1, 0)) * kWord + within.select(1, 1);
   if (whole == all.numel()) return places;
   return at::cat({places, all.slice(0, whole).nonzero().view(-1) + whole});
 }

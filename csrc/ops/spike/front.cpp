@@ -7,7 +7,7 @@ namespace spmm::ops {
 namespace {
 
 CsrArrays entries_by_rows(const char* op, const Tensor& weight) {
-  const CsrArrays a = by_rows(op, weight, false);
+  CsrArrays a = by_rows(op, weight, false);
   if (!has_blocks(weight)) return a;
   const std::vector<Tensor> entries = BlocksAsCsr::call(a.crow, a.col, a.values, weight.size(1));
   return {entries[0], entries[1], entries[2]};
