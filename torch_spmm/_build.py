@@ -2,7 +2,7 @@
 
 setup.py and the rebuild run this file by its path, so it imports nothing from the package.
 
-TORCH_CUDA_ARCH_LIST  the GPUs to build for; by default Turing to Hopper, and PTX for newer ones
+TORCH_CUDA_ARCH_LIST  the GPUs to build for; by default those present, or else Turing to Blackwell
 MAX_JOBS              compiler processes at a time
 SPMM_CUDA=0           build for the CPU even though there is a toolkit
 SPMM_DEBUG=1          keep symbols and line information
@@ -27,12 +27,9 @@ if TYPE_CHECKING:
 LIBRARY = "_C.abi3.so"
 # The variables that a rebuild inherits from the first build, unless they are set anew.
 INHERITED = ("TORCH_CUDA_ARCH_LIST", "SPMM_CUDA")
-DEFAULT_ARCHITECTURES = "7.5 8.0 8.9 9.0a, and PTX for later ones"
-# PyTorch's "9.0a+PTX" would embed compute_90a, which no later card can run.
-_DEFAULT_TARGETS = [
-    *(f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in ("75", "80", "89", "90a")),
-    "-gencode=arch=compute_90,code=compute_90",
-]
+_LEAST_CUDA = (12, 6)
+_LEAST_GPU = (7, 0)
+_USUAL_GPUS = [(7, 5), (8, 0), (8, 9), (9, 0), (10, 0), (12, 0)]
 
 
 def running_torch() -> dict[str, str]:
@@ -61,21 +58,48 @@ def _stamp() -> str:
     return "x" + json.dumps(stamp).encode().hex()
 
 
+def _nvcc() -> Path:
+    from torch.utils import cpp_extension
+
+    return Path(cpp_extension.CUDA_HOME or "/nowhere") / "bin" / "nvcc"
+
+
+def default_architectures() -> str:
+    """A value for TORCH_CUDA_ARCH_LIST. Its PTX serves later cards, and any that nvcc lacks."""
+    present = {torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())}
+    wanted = sorted(each for each in present if each >= _LEAST_GPU) or _USUAL_GPUS
+    known = subprocess.check_output([_nvcc(), "--list-gpu-code"], text=True).split()
+    portable = min(wanted[-1], (9, 0))
+    built = {portable, *(each for each in wanted if "sm_{}{}".format(*each) in known)}
+    return " ".join("{}.{}".format(*each) + "+PTX" * (each == portable) for each in sorted(built))
+
+
+def gpu_flags() -> list[str]:
+    """For TORCH_CUDA_ARCH_LIST. Hopper's kernels need sm_90a, whose PTX no later card can run."""
+    from torch.utils import cpp_extension
+
+    flags = cpp_extension._get_cuda_arch_flags()
+    machine_code = (re.sub(r"_90,code=sm_90$", "_90a,code=sm_90a", each) for each in flags)
+    return sorted(
+        {re.sub(r"_90a,code=compute_90a$", "_90,code=compute_90", e) for e in machine_code}
+    )
+
+
 def why_no_cuda(switch: str | None) -> str | None:
     """Why CUDA cannot be built for, if it cannot. `switch` is the value of SPMM_CUDA."""
     if switch == "0":
         return "SPMM_CUDA is 0"
     if torch.version.cuda is None:
         return "this PyTorch has no CUDA support"
-    from torch.utils import cpp_extension
-
-    nvcc = Path(cpp_extension.CUDA_HOME or "/nowhere") / "bin" / "nvcc"
-    if not nvcc.exists():
+    if not (nvcc := _nvcc()).exists():
         return "no CUDA toolkit was found (put nvcc on PATH, or set CUDA_HOME)"
     banner = subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
-    release = re.search(r"release ((\d+)\.\d+)", banner)
+    release = re.search(r"release ((\d+)\.(\d+))", banner)
     if release and release[2] != torch.version.cuda.split(".")[0]:
         return f"{nvcc} is of CUDA {release[1]}, and this PyTorch needs {torch.version.cuda}"
+    if release and (int(release[2]), int(release[3])) < _LEAST_CUDA:
+        least = "{}.{}".format(*_LEAST_CUDA)
+        return f"{nvcc} is of CUDA {release[1]}, and torch_spmm needs {least} or later"
     with tempfile.NamedTemporaryFile("w", suffix=".cu", buffering=1) as probe:
         probe.write("#include <cublas_v2.h>\n#include <cusparse.h>\n")
         said = subprocess.run([nvcc, "-M", probe.name], capture_output=True, text=True).stderr
@@ -108,6 +132,9 @@ def extension(sources: Path) -> "Extension":
     def files(*suffixes: str) -> list[str]:
         return sorted(str(path) for path in sources.rglob("*") if path.suffix in suffixes)
 
+    reason = why_no_cuda(os.environ.get("SPMM_CUDA"))
+    if not reason and not os.environ.get("TORCH_CUDA_ARCH_LIST"):
+        os.environ["TORCH_CUDA_ARCH_LIST"] = default_architectures()  # the stamp keeps it too
     debug = os.environ.get("SPMM_DEBUG") == "1"
     shared = ["-fopenmp"]
     cxx = ["-std=c++20", "-O3", "-fvisibility=hidden", "-Wno-psabi", f"-DSPMM_STAMP={_stamp()}"]
@@ -123,7 +150,7 @@ def extension(sources: Path) -> "Extension":
         "py_limited_api": True,
     }
 
-    if reason := why_no_cuda(os.environ.get("SPMM_CUDA")):
+    if reason:
         print(f"torch_spmm: building for the CPU only, because {reason}.", file=sys.stderr)
         return cpp_extension.CppExtension(
             sources=host_units(sources, with_cuda=False),
@@ -133,7 +160,7 @@ def extension(sources: Path) -> "Extension":
 
     nvcc = ["-std=c++20", "-O3", "-Xcompiler=-fvisibility=hidden", "-Xfatbin=-compress-all"]
     nvcc += ["-g", "-lineinfo"] if debug else []
-    nvcc += [] if os.environ.get("TORCH_CUDA_ARCH_LIST") else _DEFAULT_TARGETS
+    nvcc += gpu_flags()
     return cpp_extension.CUDAExtension(
         sources=[*host_units(sources, with_cuda=True), *files(".cu")],
         libraries=["cublas", "cusparse"],

@@ -1,12 +1,15 @@
 """Builds the library again, into a cache, for a PyTorch that the installed one does not suit."""
 
 import fcntl
+import grp
 import hashlib
 import json
 import os
 import platform
+import pwd
 import shlex
 import shutil
+import stat
 import subprocess
 import sys
 import sysconfig
@@ -23,10 +26,10 @@ _SCRIPT = (
 
 def _cache() -> Path:
     if chosen := os.environ.get("SPMM_CACHE"):
-        return Path(chosen).absolute()
+        return Path(chosen).resolve()
     return Path(
         os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torch_spmm"
-    ).absolute()
+    ).resolve()
 
 
 def _digest(sources: Path, settings: dict[str, str]) -> str:
@@ -54,6 +57,7 @@ def _compile(sources: Path, library: Path, settings: dict[str, str]) -> None:
             command, cwd=work, env=environment, stdin=subprocess.DEVNULL, capture_output=True
         )
         if run.returncode == 0:
+            Path(work, "torch_spmm", _build.LIBRARY).chmod(0o700)
             Path(work, "torch_spmm", _build.LIBRARY).replace(library)
     library.with_suffix(".log").write_bytes(run.stdout + run.stderr)
 
@@ -69,6 +73,30 @@ class _Refusal(Exception):
     """The library cannot be rebuilt. The two arguments are the cause and the remedy."""
 
 
+def _is_own_group(number: int) -> bool:
+    """Many systems give each user a group of the same name, and let it write to every new file."""
+    try:
+        group, user = grp.getgrgid(number), pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return False
+    return group.gr_name == user and set(group.gr_mem) <= {user}
+
+
+def _check_private(path: Path) -> None:
+    """Refuses a library that another user could have put there, or could replace."""
+    for each in (each for each in (path, *path.parents) if each.exists()):
+        about = each.stat()
+        by_group = about.st_mode & stat.S_IWGRP and not _is_own_group(about.st_gid)
+        # In a sticky folder such as /tmp, nobody can move another's files.
+        is_sticky = about.st_mode & stat.S_ISVTX and each not in (path, path.parent)
+        is_open = (about.st_mode & stat.S_IWOTH or by_group) and not is_sticky
+        if is_open or about.st_uid not in (0, os.geteuid()):
+            raise _Refusal(
+                f"its cache is not safe, as other users can write to {each}",
+                "Set SPMM_CACHE to a folder that only you can write to,",
+            )
+
+
 def _build_once(sources: Path, library: Path, settings: dict[str, str], notice: str) -> None:
     log = library.with_suffix(".log")
 
@@ -76,7 +104,6 @@ def _build_once(sources: Path, library: Path, settings: dict[str, str], notice: 
         return log.stat().st_mtime_ns if log.exists() else 0
 
     attempt = last_attempt()
-    library.parent.mkdir(parents=True, exist_ok=True)
     with library.with_suffix(".lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -96,6 +123,11 @@ def _build_once(sources: Path, library: Path, settings: dict[str, str], notice: 
 
 def _cached_library(sources: Path, settings: dict[str, str], mismatch: str) -> Path:
     folder = _cache() / f"torch-{_build.running_torch()['torch']}-{_digest(sources, settings)}"
+    for each in reversed([folder, *folder.parents]):
+        if not each.exists():
+            each.mkdir(0o700, exist_ok=True)
+    for name in ("cuda.so", "cpu.so"):
+        _check_private(folder / name)
     if (folder / "cuda.so").exists():
         return folder / "cuda.so"
     no_cuda = _build.why_no_cuda(settings["SPMM_CUDA"])

@@ -58,6 +58,10 @@ def test_processes_that_start_together_build_once(installed):
     assert f"built for PyTorch 2.0.1, but PyTorch {torch.__version__} is running" in notice
     printed, said = start_import(CXX="no-such-compiler").communicate()
     assert (printed.strip(), "torch_spmm was built" in said) == (path, False)
+    for shared in (Path(path), Path(path).parent, installed.parents[1] / "cache"):
+        shared.chmod(0o777)
+        assert f"other users can write to {shared}." in start_import().communicate()[1]
+        shared.chmod(0o700)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def _gpus() -> list[str]:
 
 
 def report() -> str:
-    built = _build.read_stamp(_library.PATH)["TORCH_CUDA_ARCH_LIST"] or _build.DEFAULT_ARCHITECTURES
+    built = _build.read_stamp(_library.PATH)["TORCH_CUDA_ARCH_LIST"]
     lines = {
         "torch_spmm": _version(),
         "PyTorch": f"{torch.__version__}, CUDA {torch.version.cuda or 'none'}",

@@ -13,7 +13,7 @@ DATA_TYPES = {torch.float32: 0, torch.float64: 1, torch.float16: 2, torch.bfloat
 
 @cache
 def _library(name: str) -> ctypes.CDLL:
-    loaded = re.search(rf"/\S*/lib{name}[.-]\S*", Path("/proc/self/maps").read_text())
+    loaded = re.search(rf"(?m)/.*/lib{name}[.-][^/\n]*$", Path("/proc/self/maps").read_text())
     return ctypes.CDLL(loaded[0] if loaded else f"lib{name}.so")
 
 
