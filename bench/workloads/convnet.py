@@ -133,6 +133,8 @@ def convnet(point: Point, device: str) -> Workload:
 
     def check(_: Tensor) -> None:
         for layer, share in enumerate(ours):
+            if not spikes[layer].any():
+                raise ArithmeticError(f"layer {layer} is silent on so small an input")
             if not share <= _MOST_DIFFERING[point.dtype]:
                 raise ArithmeticError(f"{share:.2%} of layer {layer}'s spikes are not float64's")
 

@@ -141,7 +141,7 @@ def test_simulations(run, device):
 
 
 def test_convolutional_networks(run):
-    (ours,), (peer,) = run("--op convnet --model spikformer_block --size 3 --width 2")
+    (ours,), (peer,) = run("--op convnet --model spikformer_block --size 12 --width 2")
     assert peer.algorithm == "spikingjelly"
     assert ours.extra["least_rate"] > 0.01
 
