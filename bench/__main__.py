@@ -14,7 +14,7 @@ from tqdm import tqdm
 from torch_spmm._cli import reading
 from torch_spmm._timing import device_name
 
-from . import demo, profile, race, records, regress, summary, sweeps
+from . import demo, profile, race, records, regress, search, summary, sweeps
 from .registry import OPS, OURS, Key, Point
 
 _KEYS = {name: key for op in OPS.values() for name, key in op.keys.items()}
@@ -35,16 +35,21 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     about = {
         "run": "measure sweeps, or the one that the keys describe",
+        "search": "measure random cases of every operator beside PyTorch, and list the worst",
         "redraw": "report and draw earlier results",
         "compare": "compare two results.json, and exit with 1 on a regression",
         "profile": "run one call under Nsight Compute",
         "demo": "multiply one matrix, check the result, and time it beside the peers",
     }
-    run, redraw, compare, profiler, shower = (
+    run, searcher, redraw, compare, profiler, shower = (
         commands.add_parser(name, help=text, description=text) for name, text in about.items()
     )
     run.add_argument("sweeps", nargs="*", help="names from bench/sweeps, or YAML files")
     run.add_argument("--no-plots", dest="plots", action="store_false")
+    searcher.add_argument("--seed", type=int, default=0, help="of the cases (0)")
+    searcher.add_argument("--cases", type=int, default=360, help="in all (360)")
+    searcher.add_argument("--op", nargs="+", choices=search.FAMILIES, default=[*search.FAMILIES])
+    searcher.set_defaults(plots=False)
     redraw.add_argument("results", type=Path)
     compare.add_argument("old", type=Path)
     compare.add_argument("new", type=Path)
@@ -54,9 +59,9 @@ def _parser() -> argparse.ArgumentParser:
     shower.add_argument("file", nargs="?", default="rmat16", help="any that torch_spmm.load reads")
     reading.add_options(shower)
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    for each in (run, shower):
+    for each in (run, searcher, shower):
         each.add_argument("--device", choices=("cuda", "cpu"), default=device)
-    for each in (run, redraw, profiler):
+    for each in (run, searcher, redraw, profiler):
         each.add_argument("--out", type=Path, default=Path("results"), help="a folder (results)")
     for each in (run, profiler):
         each.add_argument("--matrices", type=Path, help="the folder that `real` stands for")
@@ -115,9 +120,9 @@ def _plan(options: argparse.Namespace) -> dict[Path, list[Point]]:
     return plan
 
 
-def _run(options: argparse.Namespace) -> int:
+def _run(plan: dict[Path, list[Point]], options: argparse.Namespace) -> int:
     device, failed = device_name(options.device), 0
-    for out, points in _plan(options).items():
+    for out, points in plan.items():
         out.mkdir(parents=True, exist_ok=True)
         results: list[records.Record] = []
         distinct = {(point.op, point.label): point for point in points}.values()
@@ -148,7 +153,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if vars(options).get("device") == "cuda" and not torch.cuda.is_available():
             raise ValueError("--device cuda needs a GPU, and PyTorch sees none")
         if options.command == "run":
-            failed = _run(options)
+            failed = _run(_plan(options), options)
+        elif options.command == "search":
+            cases = search.points(options.seed, options.cases, options.op, options.device)
+            failed = _run({options.out: list(cases)}, options)
         elif options.command == "redraw":
             failed = _report(options.out, *records.read(options.results), draw=True)
         elif options.command == "compare":

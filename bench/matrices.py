@@ -110,6 +110,15 @@ def scattered(rows: int, columns: int, per_row: int, random: torch.Generator) ->
     return _from_sorted_keys(keys.unique(), rows, columns)
 
 
+def skewed(rows: int, columns: int, draws: int, power: int, random: torch.Generator) -> Pattern:
+    """So many draws in all, with repeats merged. A draw's row is u^power of the way down, for a
+    uniform u, and its column u^sqrt(power) of the way across; then both are shuffled.
+    """
+    down, across = torch.rand(2, draws, generator=random, device=random.device, dtype=torch.float64)
+    keys = (down**power * rows).long() * columns + (across ** math.sqrt(power) * columns).long()
+    return permuted(_from_sorted_keys(keys.unique(), rows, columns), random)
+
+
 def diagonal(size: int, width: int, in_blocks: bool, device: torch.device) -> Pattern:
     """A full band, or full square blocks, along the diagonal."""
     row = torch.arange(size, device=device)[:, None]
@@ -172,8 +181,8 @@ def get(source: str, device: str) -> Pattern:
     """A generated pattern by its name, or else the pattern of the file at that path.
 
     The names are like rmat20, stencil100, uniform4096x40, drawn4096x40, banded9000x7,
-    blocks9000x32, scattered100x9000x50, communities9000x40in500 and spatial9000x30. "permuted:"
-    before any of them shuffles both sides.
+    blocks9000x32, scattered100x9000x50, skewed100x9000x5000by3, communities9000x40in500 and
+    spatial9000x30. "permuted:" before any of them shuffles both sides.
     """
     random = torch.Generator(device).manual_seed(0)
     if match := re.fullmatch(r"rmat(\d+)", source):
@@ -186,6 +195,8 @@ def get(source: str, device: str) -> Pattern:
         return diagonal(int(match[2]), int(match[3]), match[1] == "blocks", random.device)
     if match := re.fullmatch(r"scattered(\d+)x(\d+)x(\d+)", source):
         return scattered(int(match[1]), int(match[2]), int(match[3]), random)
+    if match := re.fullmatch(r"skewed(\d+)x(\d+)x(\d+)by(\d+)", source):
+        return skewed(int(match[1]), int(match[2]), int(match[3]), int(match[4]), random)
     if match := re.fullmatch(r"communities(\d+)x(\d+)in([1-9]\d*)", source):
         return communities(int(match[1]), int(match[2]), int(match[3]), random)
     if match := re.fullmatch(r"spatial([1-9]\d*)x(\d+)", source):

@@ -47,6 +47,7 @@ MATRIX = Key("matrix", "", _is_text, "a name or a path")
 SIZE = count("size", 0)
 SPARSITY = Key("sparsity", 0, lambda x: isinstance(x, int | float) and 0 <= x <= 1, "in [0, 1]")
 WIDTH = count("width", 64)
+COLUMNS = count("columns", 0)  # of the result; by default as many as `size`
 DTYPE = choice("dtype", "float32", list(PRECISIONS))
 KERNELS = Key("kernels", (), _is_text, "a kernel's name", labelled=False)
 EAGER = flag("eager")

@@ -62,23 +62,24 @@ def sddmm(point: Point, device: str) -> Workload:
     )
 
 
-def _attention_check(
-    a: Tensor, value: Tensor, score: str, scoring: dict[str, Tensor]
-) -> Callable[[Tensor], None]:
-    row, col = _coordinates(a)
-    left, right = scoring["query"].double()[row], scoring["key"].double()[col]
+def _terms(
+    row: Tensor, col: Tensor, value: Tensor, score: str, scoring: dict[str, Tensor]
+) -> Tensor:
+    """Each entry's part of the attention, by PyTorch's operators in the dtype of `value`."""
+    query, key = (scoring[name].to(value.dtype) for name in ("query", "key"))
+    left, right = query.index_select(0, row), key.index_select(0, col)
     if score == "dot":
         scores = left.mul_(right).sum(-1) * value.shape[-1] ** -0.5
     else:
         scores = leaky_relu(left.add_(right), 0.2, inplace=True)
         scores = scores if score == "additive" else scores.mul_(scoring["weight"]).sum(-1)
+    weights = scores.exp()  # these scores are too small to overflow
+    totals = _per_row(weights, row, len(query)).index_select(0, row)
+    return value.index_select(0, col).mul_((weights / totals)[..., None])
 
-    def per_row(x: Tensor) -> Tensor:
-        return x.new_zeros(a.shape[0], *x.shape[1:]).index_add_(0, row, x)
 
-    weights = scores.exp()  # these scores are far too small to overflow float64
-    terms = value.double()[col].mul_((weights / per_row(weights)[row])[..., None])
-    return _near(per_row(terms), per_row(terms.abs_()))
+def _per_row(x: Tensor, row: Tensor, rows: int) -> Tensor:
+    return x.new_zeros(rows, *x.shape[1:]).index_add_(0, row, x)
 
 
 @register(
@@ -86,6 +87,7 @@ def _attention_check(
     *_KEYS,
     keys.count("heads", 8),
     keys.choice("score", "dot", ("dot", "additive", "gatv2")),
+    keys.peers("csr_mm", on_request=["torch"]),
 )
 def attention(point: Point, device: str) -> Workload:
     """`width` counts the features of all heads. The keys and the values are different tensors."""
@@ -101,10 +103,17 @@ def attention(point: Point, device: str) -> Workload:
         copies = {name: tensor.clone() for name, tensor in scoring.items()}
         return partial(ops.csr_attention, a, value=b.view(-1, *heads), score=point.score, **copies)
 
-    check = _attention_check(a, b.view(-1, *heads), point.score, scoring)
+    (row, col), value, rows = _coordinates(a), b.view(-1, *heads), a.shape[0]
+    terms = _terms(row, col, value.double(), point.score, scoring)
+    check = _near(_per_row(terms, row, rows), _per_row(terms.abs_(), row, rows))
+
+    def by_entries() -> Tensor:
+        return _per_row(_terms(row, col, value, point.score, scoring), row, rows)
+
     return Workload(
         (2 if point.score == "additive" else 4) * a._nnz() * point.width,
         product_bytes(a, b) - a.values().nbytes + sum(x.nbytes for x in scoring.values()),
         Entrant(OURS, on_each(call, operands), check),
-        [_product(operands)],
+        # The second is the code that gave the exact result.
+        [_product(operands), Entrant("torch", lambda: [by_entries], lambda _: None)],
     )

@@ -1,4 +1,4 @@
-"""The square linear layers beside nn.Linear's product. `width` is the batch."""
+"""The linear layers beside nn.Linear's product. `width` is the batch."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -68,10 +68,11 @@ def _pruned_layers(
     return a, *_sparse_layers(a, biased, a._nnz() * (2 + dtype.itemsize))
 
 
-@register(
-    "linear", *KEYS, keys.choice("pattern", "uniform", ("uniform", "random", "blocks", "2:4"))
-)
+@register("linear", keys.MATRIX, *KEYS,
+          keys.choice("pattern", "uniform", ("uniform", "random", "blocks", "2:4")))  # fmt: skip
 def sparse_linear(point: Point, device: str) -> Workload:
+    if point.matrix and point.pattern != "uniform":
+        raise ValueError("a matrix takes no pattern")
     if point.pattern == "uniform":
         a, b = csr_and_dense(point, device)
         layers, bias = _sparse_layers(a, point.bias, product_bytes(a, b))
@@ -97,19 +98,20 @@ def sparse_linear(point: Point, device: str) -> Workload:
 
 @lru_cache(maxsize=1)  # for the next batch of a sweep
 def _dense_layers(
-    op: str, size: int, dtype: torch.dtype, biased: bool, device: str
+    op: str, inputs: int, outputs: int, dtype: torch.dtype, biased: bool, device: str
 ) -> tuple[torch.nn.Linear, list[SpikeLinear | TileSparseLinear]]:
-    linear = torch.nn.Linear(size, size, biased, device, dtype).requires_grad_(False)
+    linear = torch.nn.Linear(inputs, outputs, biased, device, dtype).requires_grad_(False)
     copies = _timing.copies_needed(linear.weight.nbytes)
     return linear, [CALIBRATED[op].from_dense(linear) for _ in range(copies)]
 
 
-@register("spike_linear", *KEYS)
-@register("tile_linear", *KEYS)
+@register("spike_linear", *KEYS, keys.COLUMNS, keys.flag("uncalibrated"))
+@register("tile_linear", *KEYS, keys.COLUMNS, keys.flag("uncalibrated"))
 def calibrated(point: Point, device: str) -> Workload:
     """The zeros are in the input: silent neurons, or tiles of 32 x 32."""
     batch, size, dtype = point.width, point.size, PRECISIONS[point.dtype]
-    linear, layers = _dense_layers(point.op, size, dtype, point.bias, device)
+    outputs = point.columns or size
+    linear, layers = _dense_layers(point.op, size, outputs, dtype, point.bias, device)
 
     def draw() -> Tensor:
         if point.op == "tile_linear":
@@ -120,7 +122,7 @@ def calibrated(point: Point, device: str) -> Workload:
     # Few rows read few weights, which only many patterns keep out of the cache.
     inputs = [draw().to(dtype) for _ in range(_timing.MAX_COPIES if batch <= 256 else len(layers))]
     x, weight = inputs[0], linear.weight
-    path = torch_spmm.calibrate(layers[0], x)[""]
+    path = layers[0].paths[0] if point.uncalibrated else torch_spmm.calibrate(layers[0], x)[""]
 
     def on_path(layer: SpikeLinear | TileSparseLinear) -> torch.nn.Module:
         layer.path = path
@@ -132,6 +134,6 @@ def calibrated(point: Point, device: str) -> Workload:
 
     race = _race(list(map(on_path, layers)), path, weight, linear.bias, inputs, check_unbiased)
     held = partial(memory.held, lambda: on_path(CALIBRATED[point.op].from_dense(linear)), x, weight)
-    read = 2 * x.nbytes + int(x.any(0).sum()) * size * dtype.itemsize
-    flops = 2 * int(x.count_nonzero()) * size
+    read = x.nbytes + (batch + int(x.any(0).sum())) * outputs * dtype.itemsize
+    flops = 2 * int(x.count_nonzero()) * outputs
     return Workload(flops, read, *race, figures=held if point.extras else dict)

@@ -1,4 +1,4 @@
-"""lif beside a copy of its input, and recurrent_lif beside the same loop in PyTorch."""
+"""lif and recurrent_lif beside the same loop in PyTorch, and lif beside a copy of its input."""
 
 from functools import partial
 
@@ -34,20 +34,21 @@ def _check(result: Tensor, expected: Tensor) -> None:
         raise ArithmeticError(f"{differing} spikes differ from the loop's")
 
 
-def _race(op: str, call: Call, expected: Tensor, flops: float, peer: str, theirs: Call) -> Workload:
+def _race(op: str, call: Call, expected: Tensor, flops: float, **theirs: Call) -> Workload:
     ours = Entrant(OURS, lambda: [call], lambda results: _check(results[0], expected), op)
     # One peer computes nothing, and the other is what gave the expected spikes.
-    peers = [Entrant(peer, lambda: [theirs], lambda _: None)]
+    peers = [Entrant(name, partial(list, [each]), lambda _: None) for name, each in theirs.items()]
     figures: Figures = {"rate": round(float(expected.mean()), 4)}
     return Workload(flops, 2 * expected.nbytes, ours, peers, figures=lambda: figures)
 
 
-@register("lif", *KEYS, keys.flag("synapse"))
+@register("lif", *KEYS, keys.flag("synapse"), keys.peers("copy", on_request=["loop"]))
 def lif(point: Point, device: str) -> Workload:
     x = 0.3 * torch.randn(point.steps, point.width, point.size, device=device)
     synapse = 0.25 if point.synapse else None
     call = partial(torch.ops.spmm.lif, x, BETA, THRESHOLD, synapse=synapse)
-    return _race(point.op, call, loop(x, None, synapse), 2 * x.numel(), "copy", x.clone)
+    by_steps = partial(loop, x, None, synapse)
+    return _race(point.op, call, by_steps(), 2 * x.numel(), copy=x.clone, loop=by_steps)
 
 
 @register("recurrent_lif", keys.MATRIX, *KEYS)
@@ -67,4 +68,4 @@ def recurrent_lif(point: Point, device: str) -> Workload | None:
     synaptic_events = float((expected.sum((0, 1)) * dense.count_nonzero(1)).sum())
     call = partial(torch.ops.spmm.recurrent_lif, x, weight, BETA, THRESHOLD)
     flops = 2 * (x.numel() + synaptic_events)
-    return _race(point.op, call, expected, flops, "loop", partial(loop, x, dense))
+    return _race(point.op, call, expected, flops, loop=partial(loop, x, dense))

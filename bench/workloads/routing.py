@@ -36,11 +36,21 @@ def enabled_mm(point: Point, device: str) -> Workload:
     a, b = csr_and_dense(point, device)
     reference, sparse = Reference(a, b), LAYOUTS[point.format](a)
     calls = on_each(lambda a, b: partial(torch.sparse.mm, a, b), rotated(sparse, b))
+
+    def check(result: Tensor) -> None:
+        """A product that is left to PyTorch has its bits, and may be summed in half precision."""
+        try:
+            reference.check(result)
+        except ArithmeticError:
+            with torch_spmm.disable():
+                if not torch.equal(result, torch.sparse.mm(sparse, b)):
+                    raise
+
     eager = _timing.timer_for(device, eager=True)
     return Workload(
         2 * a._nnz() * point.width,
         product_bytes(a, b),
-        Enabled(OURS, calls, reference.check),
+        Enabled(OURS, calls, check),
         [Entrant("torch", calls, reference.check_roughly)],
         timers={OURS: eager, "torch": eager},
     )

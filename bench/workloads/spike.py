@@ -1,4 +1,4 @@
-"""spike_mm of [width, size] spikes by [size, size] weights, beside the dense products."""
+"""spike_mm of [width, size] spikes by [size, columns] weights, beside the dense products."""
 
 import torch
 from torch import Tensor
@@ -9,12 +9,14 @@ from ..registry import Point, Workload, register
 from .tile import USUAL_TILE, dense_stored
 
 
-@register("spike_mm", keys.SIZE, keys.SPARSITY, keys.WIDTH, keys.DTYPE, keys.KERNELS, keys.EAGER)
+@register("spike_mm", keys.SIZE, keys.SPARSITY, keys.WIDTH, keys.DTYPE, keys.KERNELS, keys.EAGER,
+          keys.COLUMNS)  # fmt: skip
 def spike_mm(point: Point, device: str) -> Workload:
     def pair() -> tuple[Tensor, Tensor]:
         # The baseline's spikes and weights depend on this very order of draws from the generator.
         chance = torch.rand_like(torch.randn(point.width, point.size, device=device))
-        return chance >= point.sparsity, tile_sparse(point.size, point.size, USUAL_TILE, 0, device)
+        weight = tile_sparse(point.size, point.columns or point.size, USUAL_TILE, 0, device)
+        return chance >= point.sparsity, weight
 
     work, operands = dense_stored(point, pair, 1 - point.sparsity)
     spikes, weight = operands[0]

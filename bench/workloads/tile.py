@@ -20,7 +20,7 @@ from ..registry import OURS, Point, Workload, register
 
 USUAL_TILE = 32
 SEED = keys.Key("seed", 0, lambda x: type(x) is int, "an integer")
-KEYS = (keys.SIZE, keys.SPARSITY, keys.WIDTH, keys.DTYPE, keys.EAGER, keys.count("columns", 0),
+KEYS = (keys.SIZE, keys.SPARSITY, keys.WIDTH, keys.DTYPE, keys.EAGER, keys.COLUMNS,
         keys.choice("layout", "nn", ("nn", "nt", "tn", "tt")), SEED)  # fmt: skip
 
 

@@ -5,7 +5,7 @@ import torch
 from support import small_a, small_x
 
 from bench import dense, matrices, operands
-from bench.workloads.spgemm import check_square
+from bench.workloads.spgemm import check_product
 from torch_spmm._compare.reference import Reference
 
 
@@ -55,10 +55,10 @@ def test_the_check_of_a_square_notices_moved_values():
     pattern = matrices.get("uniform50x5", "cpu")
     a = pattern.with_values(torch.randn(pattern.nnz))
     c = torch.ops.spmm.spgemm(a, a)
-    check_square(c, a)
+    check_product(c, a, a)
     c.values().copy_(c.values().roll(1))
     with pytest.raises(ArithmeticError):
-        check_square(c, a)
+        check_product(c, a, a)
 
 
 def test_the_check_of_a_layer_notices_a_lost_bias():

@@ -10,7 +10,7 @@ import pytest
 import torch
 from bench_support import bench, write_suite
 
-from bench import profile, sweeps
+from bench import profile, records, search, sweeps
 
 SWEEPS = """
 - {op: [csr_mm, spgemm], size: [32, 64], sparsity: [0.8, 0.9], width: 8}
@@ -45,6 +45,28 @@ def test_results(out, capsys):
     assert {path.stem for path in out.glob("*.png")} == {"sparsity", "size", "winners"}
     bench("redraw", out / "results.json", "--out", out / "again")
     assert "32 at 80% zero, N = 8, float32" in capsys.readouterr().out
+
+
+def test_the_search_races_every_family(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(search.MOST_ELEMENTS, "cpu", 1 << 10)
+    bench("search", "--cases", str(len(search.FAMILIES)), "--device", "cpu", "--out", tmp_path)
+    results = records.read(tmp_path / "results.json")[1]
+    for role in ("ours", "peer"):
+        assert {each.op for each in results if each.role == role} == set(search.FAMILIES)
+    lowest = capsys.readouterr().out.partition("The lowest:")[2]
+    ratios = [float(each) for each in re.findall(r"(?m)^  ([\d.]+)x", lowest)]
+    assert len(ratios) == 10
+    assert ratios == sorted(ratios)
+
+
+@pytest.mark.parametrize("device_type", search.MOST_ELEMENTS)
+def test_a_seed_fixes_the_cases_of_each_op(device_type):
+    def labels(seed, ops):
+        points = search.points(seed, 50 * len(ops), ops, device_type)
+        return [point.label for point in points if point.op == "spike_mm"]
+
+    assert labels(1, [*search.FAMILIES]) == labels(1, ["spike_mm"]) != labels(2, ["spike_mm"])
+    assert len(set(labels(1, ["spike_mm"]))) == 50
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@A1", " =1"])
