@@ -412,6 +412,31 @@ def test_the_network_of_snntorchs_tutorial(device, inplace, passes):
     assert fast[4].mem.detach_().is_contiguous()
 
 
+def test_the_cpu_takes_a_long_sequence_of_images_in_chunks(monkeypatch, passes):
+    hidden = {"init_hidden": True}
+    model = nn.Sequential(
+        nn.Conv2d(2, 6, 3),
+        leaky(snn.Synaptic, alpha=0.5, **hidden),
+        nn.Flatten(),
+        nn.Linear(6 * 36, 10),
+        leaky(output=True, **hidden),
+    )
+    x = currents(2, 8, 8)
+    monkeypatch.setattr("torch_spmm._convert.spiking.sequence.CHUNK_INPUTS", 7 * x[0].numel())
+    fast, _ = converted(copy.deepcopy(model))
+    expected, result = by_steps(model, x), fast(x)
+    assert len(passes) == 4
+    assert_same_spikes(result[0], expected[0])
+    torch.testing.assert_close((result, fast[1].syn), (expected, model[1].syn))
+    _, state = fast.stream(x[:10])
+    torch.testing.assert_close(fast.stream(x[10:], state)[0][1], expected[1][10:])
+
+    shapes = []
+    fast[0].register_forward_hook(lambda _, inputs, output: shapes.append(inputs[0].shape))
+    torch.testing.assert_close(fast(x), expected)
+    assert shapes == [x[0].shape] * len(x)
+
+
 def test_chunks_of_a_sequence_in_one_dimension(device, passes):
     layers = (
         layer.Conv1d(3, 8, 3, 2, 2, 2),

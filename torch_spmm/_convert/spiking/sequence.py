@@ -14,11 +14,17 @@ from ...nn import LIF, RecurrentLIF
 from ...nn._layer import has_hooks
 from ...nn._paths import HasPaths
 from . import convention, resting
+from .convolution import Convolution
 from .deferred import SCOPE
 from .kinds import is_a, is_itemwise, is_timeless, is_watched
 from .neuron import Neuron
 
 State = list[list[Tensor]]
+
+# On the CPU, the maps of a long sequence outgrow the cache, which those of one step do not. So
+# convolutions get the fewest steps with this many inputs. On 2 cores of a Zen 5, the network of
+# snnTorch's tutorial at batch 128 runs at 1.5x with it, and at 0.9x without.
+CHUNK_INPUTS = 1 << 19
 
 
 def _chain(model: Module, *, keeps_hooks: bool = True) -> list[Module]:
@@ -160,6 +166,13 @@ class SpikingSequential(torch.nn.Sequential):
         """Takes each neuron's state from `given`, and appends its next one to `reached`."""
         stepwise, shares_state = survey
         may_fuse = not (shares_state or is_watched(self))
+        if stepwise and may_fuse and len(chunks := _chunks(layers, x)) > 1:
+            outputs = []
+            for chunk in chunks:
+                outputs.append(self._run(layers, survey, chunk, given, state := State()))
+                given = iter(state)
+            reached += state
+            return tree_map(lambda *parts: torch.cat(parts), *outputs)
         unfused: list[Module] = []
         for layer in layers:
             if not (_is_ours(layer) or (may_fuse and _fuses(layer, stepwise))):
@@ -185,6 +198,19 @@ def _fuses(layer: Module, stepwise: bool) -> bool:
         is_in_mode = stepwise != (getattr(layer, "step_mode", "s") == "m")
         return is_in_mode and layer.kernel_serves() and layer.fuses()
     return isinstance(layer, HasPaths) or (stepwise and is_itemwise(layer))
+
+
+def _chunks(layers: list[Module], x: object) -> list[Tensor]:
+    """Runs of steps to take through all the layers, one after another; or none for all at once."""
+    if not (type(x) is Tensor and x.is_cpu and x.layout == torch.strided):
+        return []
+    if torch.compiler.is_compiling() or torch._C._is_tracing() or x.numel() <= CHUNK_INPUTS:
+        return []
+    has_maps = any(isinstance(layer, Convolution) for layer in layers)
+    if not has_maps or x.dim() < 4 or not all(_fuses(layer, True) for layer in layers):
+        return []
+    steps = -(-CHUNK_INPUTS // x[0].numel())
+    return [x[first : first + steps] for first in range(0, len(x), steps)]
 
 
 def _at_once(
