@@ -117,6 +117,13 @@ def assert_equal(result, expected):
     torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
 
 
+def operators_of(call):
+    """The result of a call on the CPU, and the names of the operators that ran."""
+    with torch.autograd.profiler.profile() as profile:
+        result = call()
+    return result, [event.name for event in profile.function_events]
+
+
 def captured(call):
     """A function that replays the call as a CUDA graph, and gives its result. Capture fails on any
     wait for the device.

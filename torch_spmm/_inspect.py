@@ -50,8 +50,7 @@ def _explain_activations(layer: HasPaths, x: Tensor) -> Explanation:
     if layer.path != "auto":
         return Explanation(layer.path, "it is the layer's path")
     if not x.is_cuda:
-        limit = "unless very many fire" if has_matrix else "below a firing rate of 1/8"
-        return Explanation("auto", f"the CPU takes events {limit}, else dense")
+        return Explanation("auto", "the CPU samples the spikes, and takes events if few fire")
     return Explanation(*torch.ops.spmm._spike_explain(x, weight.t(), *card_of(x), has_matrix))
 
 

@@ -1,5 +1,7 @@
 """Sparse times sparse as users call it: layouts, masks, reuse, errors and PyTorch's features."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -116,6 +118,53 @@ def test_result_that_cannot_fit(device):
         spgemm(ones(size, 1, device), ones(1, size, device))
     a, b = pair(device)
     Reference(a, b).check(spgemm(a, b))
+
+
+def star(size, *, loops=False, hub_is_sorted=True):
+    """Node 0 is joined both ways to every other, with weight 1."""
+    hub = np.arange(size) if loops else np.arange(1, size)
+    leaves = [[0, node] if loops else [0] for node in range(1, size)]
+    a = from_rows([hub if hub_is_sorted else hub[::-1], *leaves], size)
+    a.values().fill_(1)
+    return a
+
+
+def test_a_hopeless_square_is_refused_before_it_is_counted():
+    a = star(400_000, loops=True)
+    start = time.perf_counter()
+    with pytest.raises(torch.OutOfMemoryError, match="has at least 160000000000 entries"):
+        spgemm(a, a)
+    assert time.perf_counter() - start < 5  # counting takes a minute
+
+
+def test_repeats_do_not_make_a_result_look_hopeless():
+    rows, repeats = 1 << 10, 1 << 17
+    b = csr([0, repeats], [0] * repeats, [1] * repeats, (1, 1))
+    assert spgemm(ones(rows, 1, "cpu"), b).values().tolist() == [repeats] * rows
+
+
+@pytest.mark.parametrize("hub_is_sorted", [True, False])
+def test_values_on_a_star_cost_what_the_pattern_holds(hub_is_sorted):
+    size = 400_000
+    a = star(size, loops=True, hub_is_sorted=hub_is_sorted)
+    start = time.perf_counter()
+    values = spgemm_values(a, a, a)
+    assert time.perf_counter() - start < 5  # all products take minutes
+    assert values[0 if hub_is_sorted else size - 1] == size
+    assert int((values == 2).sum()) == a._nnz() - 1
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_values_found_by_searching_have_the_bits_of_the_whole_product(is_sorted):
+    """b has repeats in its long rows, and the pattern has repeats and no order."""
+    random, order = np.random.default_rng(0), np.sort if is_sorted else np.asarray
+    b = from_rows([order(random.integers(3000, size=size)) for size in (5000, 3, 0, 2000)], 3001)
+    a = from_rows([random.integers(4, size=3) for _ in range(500)], 4)
+    pattern = from_rows([np.tile(random.integers(3001, size=i % 4), 2) for i in range(500)], 3001)
+    rows = torch.repeat_interleave(pattern.crow_indices().diff())
+    values = spgemm_values(a, b, pattern)
+    Reference(a, b).check_values(values, pattern)
+    assert torch.equal(values, spgemm(a, b).to_dense()[rows, pattern.col_indices()])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
-"""What the fake kernels share, and that of the operator behind every backward."""
+"""What the fake kernels share, and the kernels of the operators that belong to no family."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -51,3 +52,6 @@ def _no_backward(grad: Tensor, size: Sequence[int], op: str) -> Tensor:
 
 
 torch.library.register_fake("spmm::_no_backward", _no_backward)
+
+_ON_CPU = torch.library.Library("spmm", "IMPL", "CPU")
+_ON_CPU.impl("_run_signal_handlers", ctypes.pythonapi.PyErr_CheckSignals)

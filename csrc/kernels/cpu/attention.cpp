@@ -56,6 +56,11 @@ class Walker {
   }
 
   void write_attention(int64_t row) {
+    if (pointer(row) == pointer(row + 1)) {
+      const int64_t size = int64_t{p_.heads} * p_.width;
+      std::fill_n(static_cast<T*>(p_.out) + row * size, size, T{});
+      return;
+    }
     const auto block = [&](Part& part, int64_t begin, int64_t end) {
       sum_block(part, row, begin, static_cast<int>(end - begin));
     };

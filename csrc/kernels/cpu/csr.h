@@ -44,8 +44,13 @@ inline int64_t item_work(const csr::Problem& p) { return p.nnz + kRowCost * p.ro
 // The fewest elements that a thread is woken to copy, or multiplications to do. An estimate.
 constexpr int64_t kLeastElements = 1 << 15;
 
-// The least of that line for a thread. An entry costs about 4 multiplications beyond its width.
-inline int64_t least_share(const csr::Problem& p) { return ceil_div(kLeastElements, p.width + 4); }
+// In multiplications. An estimate.
+inline int64_t entry_cost(const csr::Problem& p) { return p.width + 4; }
+
+// The least of that line for a thread.
+inline int64_t least_share(const csr::Problem& p) {
+  return ceil_div(kLeastElements, entry_cost(p));
+}
 
 inline int64_t most_threads(const csr::Problem& p) {
   return ceil_div(p.batch * item_work(p), least_share(p));

@@ -2,6 +2,7 @@
 // meets. Bound by the latency of memory, so it asks for rows ahead.
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "kernels/common/indices.h"

@@ -1,10 +1,11 @@
 // The kernels behind csr.h, and what they share. Each needs sound row pointers.
 #pragma once
 
-#include <ATen/Parallel.h>
+#include <algorithm>
 
 #include "kernels/common/indices.h"
 #include "kernels/cpu/csr.h"
+#include "kernels/cpu/watch.h"
 
 namespace spmm::cpu {
 
@@ -34,13 +35,18 @@ inline int64_t row_at(const csr::Problem& p, int64_t item, int64_t work) {
       0, p.rows, [&](int64_t row) { return index_at(p.crow, item, row) + kRowCost * row >= work; });
 }
 
-// Each thread calls `rows(p, item, first_row, end_row)` for its share of the batch.
+// Each thread calls `rows(p, item, first_row, end_row)` for the pieces of its share of the batch.
 template <typename Rows>
 void for_shares(const csr::Problem& p, const Rows& rows) {
   const int64_t work = item_work(p);
-  at::parallel_for(0, p.batch * work, least_share(p), [&](int64_t begin, int64_t end) {
-    for (int64_t item = begin / work; item * work < end; ++item) {
-      rows(p, item, row_at(p, item, begin - item * work), row_at(p, item, end - item * work));
+  const int64_t piece = ceil_div(kWorkBetweenLooks, entry_cost(p));
+  watched_for(p.batch * work, least_share(p), [&](int64_t begin, int64_t end, Meter& meter) {
+    while (begin < end) {
+      const int64_t item = begin / work;
+      const int64_t stop = std::min({begin + piece, (item + 1) * work, end});
+      rows(p, item, row_at(p, item, begin - item * work), row_at(p, item, stop - item * work));
+      meter.add((stop - begin) * entry_cost(p));
+      begin = stop;
     }
   });
 }

@@ -4,8 +4,6 @@
 // they are many, threads share the senders, and each adds to a plane of sums of its own. Then each
 // thread adds the planes for a part of one batch row's neurons, updates those, and lists the ones
 // that fired. Bound by the latency of memory.
-#include <ATen/Parallel.h>
-
 #include <atomic>
 #include <utility>
 
@@ -32,8 +30,11 @@ class Network {
         fired_((std::min(lag_, s.steps) + 1) * s.batch * parts_) {}
 
   bool run() {
+    Watch watch;
+    Meter meter(watch);
     for (int64_t now = lag_ - r_.delay; now < s_.steps; ++now) {
       const double entries = entries_sent(now - lag_);
+      meter.add(kUpdateCost * s_.neurons() + static_cast<int64_t>(entries) + kStepCost);
       // A plane pays once it spares its thread an entry for each neuron. With a ring it is too
       // large.
       const auto wanted =

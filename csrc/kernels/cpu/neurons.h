@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/cpu/simd.h"
+#include "kernels/cpu/watch.h"
 #include "kernels/neuron/sequence.h"
 
 namespace spmm::cpu {
@@ -189,6 +190,10 @@ std::vector<Run<T>> all_runs(const neuron::Sequence& s,
   for (int64_t i = 0; i < count; ++i) runs.emplace_back(s, shared, i);
   return runs;
 }
+
+// What a `Meter` counts for the update of a neuron, and for a step of a recurrent layer. Estimates.
+constexpr int64_t kUpdateCost = 8;
+constexpr int64_t kStepCost = 1 << 12;
 
 // A thread is woken for at least so many updates of a neuron. An estimate.
 constexpr int64_t kUpdatesForThread = 1 << 14;

@@ -258,7 +258,7 @@ bool multiply_all(const Problem& p, Kernel kernel) {
   const int64_t threads = std::min<int64_t>(at::get_num_threads(), most_threads(p));
   const int64_t whole = p.width / widest;
   std::atomic<bool> is_sound = true;
-  at::parallel_for(0, threads, 1, [&](int64_t first_thread, int64_t end_thread) {
+  watched_for(threads, 1, [&](int64_t first_thread, int64_t end_thread, Meter& meter) {
     const c10::DataPtr lines = c10::GetCPUAllocator()->allocate(p.inner * widest * sizeof(Scalar));
     // The part of a panel from `begin` to `end`, where all its rows count as `threads`.
     const auto multiply_part = [&](int64_t index, int64_t begin, int64_t end) {
@@ -269,6 +269,7 @@ bool multiply_all(const Problem& p, Kernel kernel) {
       Isa::run([&] { pack<Isa>(p, panel); });
       const auto row = [&](int64_t part) { return row_at(p, 0, item_work(p) * part / threads); };
       if (!multiply_rows<Isa>(p, panel, row(begin), row(end))) is_sound = false;
+      meter.add((p.inner + item_work(p) / threads * (end - begin)) * panel.width);
     };
     const int64_t begin = first_thread * whole;
     const int64_t end = end_thread * whole;

@@ -1,12 +1,11 @@
 // Threads take rows of the spikes, and add the rows of the weights that fired in float64.
 #include "kernels/cpu/scatter.h"
 
-#include <ATen/Parallel.h>
-
 #include <atomic>
 #include <vector>
 
 #include "kernels/cpu/fired_rows.h"
+#include "kernels/cpu/watch.h"
 
 namespace spmm::cpu {
 namespace {
@@ -47,12 +46,13 @@ bool run_scatter(const spike::Problem& p, const csr::Problem& weight) {
   std::atomic<bool> is_valid = true;
   // A thread is woken for at least 2^15 inputs and outputs. An estimate.
   const int64_t grain = ceil_div(1 << 15, int64_t{p.inner} + p.width);
-  at::parallel_for(0, p.batch, grain, [&](int64_t begin, int64_t end) {
+  watched_for(p.batch, grain, [&](int64_t begin, int64_t end, Meter& meter) {
     std::vector<int> fired;
     std::vector<double> sums;
     dispatch_element(p.dtype, [&]<typename T>(T) {
       for (int64_t row = begin; row < end; ++row) {
         if (!multiply_row<T>(p, weight, row, fired, sums)) is_valid = false;
+        meter.add(int64_t{p.inner} + p.width + std::ssize(fired) * (weight.nnz / (p.inner + 1)));
       }
     });
   });

@@ -5,8 +5,6 @@
 // indices, and int32 columns in b.
 #include "kernels/cpu/spgemm.h"
 
-#include <ATen/Parallel.h>
-
 #include <algorithm>
 #include <atomic>
 #include <bit>
@@ -15,6 +13,7 @@
 #include <vector>
 
 #include "kernels/cpu/simd.h"
+#include "kernels/cpu/watch.h"
 #include "kernels/spgemm/intersect.h"
 
 namespace spmm::cpu {
@@ -29,32 +28,71 @@ using spgemm::Stretch;
 // An estimate.
 constexpr int64_t kWorkPerThread = 1 << 15;
 
-// Each thread makes a worker, and calls it with rows. `setup` is the number of elements that making
-// one clears, at 8 to a unit of work. A thread takes about 256 runs of rows. Both numbers are
-// estimates.
+// The first row from `row` to `end` that has entries, or `end`.
+int64_t next_filled_row(const Matrix& m, int64_t row, int64_t end) {
+  const int64_t start = index_at(m.crow, row);
+  const auto is_filled = [&](int64_t each) { return index_at(m.crow, each + 1) > start; };
+  int64_t reach = 1;
+  while (row + reach < end && !is_filled(row + reach - 1)) reach *= 2;
+  return first_where(row + reach / 2, std::min(row + reach, end), is_filled);
+}
+
+// Each thread makes a worker, and calls it with rows for which `rows_of` has entries; a call
+// returns its work. `setup` is the number of elements that making one clears, at 8 to a unit of
+// work. A thread takes about 256 runs of rows. Both numbers are estimates.
 template <typename MakeWorker>
-void for_each_row(const Problem& p, int64_t setup, const MakeWorker& make_worker) {
-  const int64_t work = p.a.rows + p.pattern.nnz + p.a.nnz * (1 + p.b.nnz / (p.b.rows + 1));
+void for_each_row(const Problem& p, const Matrix& rows_of, int64_t setup,
+                  const MakeWorker& make_worker) {
+  const int64_t work = p.a.rows / 8 + p.pattern.nnz + p.a.nnz * (1 + p.b.nnz / (p.b.rows + 1));
   const int64_t threads =
       std::clamp<int64_t>(work / (kWorkPerThread + setup / 8), 1, at::get_num_threads());
   const int64_t run = ceil_div(p.a.rows, 256 * threads);
   std::atomic<int64_t> next = 0;
-  at::parallel_for(0, threads, 1, [&](int64_t /*first*/, int64_t /*end*/) {
+  watched_for(threads, 1, [&](int64_t /*first*/, int64_t /*end*/, Meter& meter) {
     auto worker = make_worker();
-    for (int64_t first = next.fetch_add(run); first < p.a.rows; first = next.fetch_add(run)) {
-      for (int64_t row = first; row < std::min(first + run, p.a.rows); ++row) worker(row);
+    for (int64_t row = next.fetch_add(run); row < p.a.rows; row = next.fetch_add(run)) {
+      for (const int64_t end = std::min(row + run, p.a.rows); row < end; ++row) {
+        row = next_filled_row(rows_of, row, end);
+        if (row < end) meter.add(worker(row));
+      }
     }
   });
 }
 
 // Calls `visit` with the position of each of a row's entries, and the row of b that it refers to.
+// Returns the row's products.
 template <typename Visit>
-inline void for_each_source(const Problem& p, int64_t row, const Visit& visit) {
+inline int64_t for_each_source(const Problem& p, int64_t row, const Visit& visit) {
   const Stretch entries = row_of(p.a, row);
+  int64_t products = 0;
   for (int64_t entry = entries.begin; entry < entries.end; ++entry) {
-    visit(entry, row_of(p.b, index_at(p.a.col, entry)));
+    const Stretch source = row_of(p.b, index_at(p.a.col, entry));
+    visit(entry, source);
+    products += source.length();
   }
+  return products;
 }
+
+// Counts the distinct columns of rows of b, over all the calls that have one `mark`.
+class Counter {
+ public:
+  explicit Counter(const Matrix& b)
+      : columns_(static_cast<const int32_t*>(b.col.data)), marks_(b.columns, UINT32_MAX) {}
+
+  int64_t new_columns(Stretch source, int64_t mark) {
+    const auto own = static_cast<uint32_t>(mark);
+    uint32_t* marks = marks_.data();
+    int64_t count = 0;
+    for (int64_t i = source.begin; i < source.end; ++i) {
+      count += static_cast<int>(std::exchange(marks[columns_[i]], own) != own);
+    }
+    return count;
+  }
+
+ private:
+  const int32_t* columns_;
+  std::vector<uint32_t> marks_;
+};
 
 // A thread's dense accumulator. Long rows add in double precision.
 template <typename T>
@@ -64,30 +102,28 @@ class Sums {
 
   // Calls `body` with an array of a sum for each column, all zero when it is first used.
   template <typename Body>
-  void with_array(int64_t row, const Body& body) {
+  int64_t with_array(int64_t row, const Body& body) {
     const auto use = [&](auto& sums) {
       sums.resize(p_.b.columns);
-      body(sums.data());
+      return body(sums.data());
     };
-    if (sizeof(T) == 8 || row_of(p_.a, row).length() >= spgemm::kLongEntries) return use(wide_);
-    use(narrow_);
+    const bool is_wide = sizeof(T) == 8 || row_of(p_.a, row).length() >= spgemm::kLongEntries;
+    return is_wide ? use(wide_) : use(narrow_);
   }
 
-  // Adds the row's products, and calls `visit` with the column of each.
+  // Adds an entry of a times those of a stretch of b, and calls `visit` with the column of each.
   template <typename Scalar, typename Visit>
-  void add(int64_t row, Scalar* sums, Visit& visit) const {
+  void add(int64_t entry, Stretch source, Scalar* sums, Visit& visit) const {
     const auto* columns = static_cast<const int32_t*>(p_.b.col.data);
     const auto* values = static_cast<const T*>(p_.b.values);
-    for_each_source(p_, row, [&](int64_t entry, Stretch source) {
-      const auto weight = static_cast<Scalar>(static_cast<const T*>(p_.a.values)[entry]);
-      Visit own = visit;  // so that its state stays in registers
-      for (int64_t i = source.begin; i < source.end; ++i) {
-        const int32_t column = columns[i];
-        sums[column] += weight * static_cast<Scalar>(values[i]);
-        own(column);
-      }
-      visit = own;
-    });
+    const auto weight = static_cast<Scalar>(static_cast<const T*>(p_.a.values)[entry]);
+    Visit own = visit;  // so that its state stays in registers
+    for (int64_t i = source.begin; i < source.end; ++i) {
+      const int32_t column = columns[i];
+      sums[column] += weight * static_cast<Scalar>(values[i]);
+      own(column);
+    }
+    visit = own;
   }
 
  private:
@@ -152,34 +188,39 @@ template <typename T>
 class RowFiller {
  public:
   RowFiller(const Problem& p, const int64_t* crow, const spgemm::Result& result)
-      : crow_(crow),
+      : p_(p),
+        crow_(crow),
         result_(result),
         sums_(p),
         sorter_(p.b.columns),
         last_row_(p.b.columns, UINT32_MAX) {}
 
-  void operator()(int64_t row) {
+  int64_t operator()(int64_t row) {
     const int64_t first = crow_[row];
     const int64_t count = crow_[row + 1] - first;
     if (std::ssize(found_) <= count) found_.resize(count + 1);
     int32_t* columns = found_.data();
-    sums_.with_array(row, [&](auto* sums) {
+    const int64_t products = sums_.with_array(row, [&](auto* sums) {
       Collect collect{last_row_.data(), static_cast<uint32_t>(row), columns};
-      sums_.add(row, sums, collect);
+      const int64_t added = for_each_source(
+          p_, row, [&](int64_t entry, Stretch source) { sums_.add(entry, source, sums, collect); });
       sorter_.sort(columns, count);
       T* values = static_cast<T*>(result_.values) + first;
       for (int64_t i = 0; i < count; ++i) {
         values[i] = static_cast<Accumulator<T>>(std::exchange(sums[columns[i]], 0));
       }
+      return added;
     });
     if (result_.is_int64) {
       std::copy_n(columns, count, static_cast<int64_t*>(result_.col) + first);
     } else {
       std::copy_n(columns, count, static_cast<int32_t*>(result_.col) + first);
     }
+    return products;
   }
 
  private:
+  const Problem& p_;
   const int64_t* crow_;
   const spgemm::Result& result_;
   Sums<T> sums_;
@@ -188,53 +229,109 @@ class RowFiller {
   std::vector<int32_t> found_;
 };
 
-}  // namespace
+// Columns outside the pattern gather sums too, which nothing reads before they are cleared.
+template <typename T>
+class PatternFiller {
+ public:
+  PatternFiller(const Problem& p, bool b_is_sorted, void* values)
+      : p_(p), b_is_sorted_(b_is_sorted), values_(static_cast<T*>(values)), sums_(p) {}
 
-void count_product(const Problem& p, int64_t* crow) {
-  const auto* columns = static_cast<const int32_t*>(p.b.col.data);
-  const bool distinct = order_of(p.b) == spgemm::Order::kCanonical;
-  for_each_row(p, p.b.columns, [&] {
-    return [&, last_rows = std::vector<uint32_t>(p.b.columns, UINT32_MAX)](int64_t row) mutable {
-      const bool copies_a_row = distinct && row_of(p.a, row).length() == 1;
-      uint32_t* last_row = last_rows.data();
-      int64_t count = 0;
-      for_each_source(p, row, [&, own = static_cast<uint32_t>(row)](int64_t, Stretch source) {
-        if (copies_a_row) count = source.length();
-        for (int64_t i = source.begin; !copies_a_row && i < source.end; ++i) {
-          count += static_cast<int>(std::exchange(last_row[columns[i]], own) != own);
+  int64_t operator()(int64_t row) {
+    const Stretch wanted = row_of(p_.pattern, row);
+    const auto column = [&](int64_t entry) { return index_at(p_.pattern.col, entry); };
+    distinct_.clear();
+    return sums_.with_array(row, [&](auto* sums) {
+      for (int64_t i = wanted.begin; i < wanted.end; ++i) sums[column(i)] = 0;
+      Ignore ignore;
+      const int64_t products = for_each_source(p_, row, [&](int64_t entry, Stretch source) {
+        if (!b_is_sorted_ || source.length() < kProductsForSearch * wanted.length()) {
+          return sums_.add(entry, source, sums, ignore);
+        }
+        for (const int64_t each : distinct_columns(wanted)) {
+          const int64_t begin = first_at_least(p_.b.col, source.begin, source.end, each);
+          source.begin = begin;
+          while (source.begin < source.end && index_at(p_.b.col, source.begin) == each)
+            ++source.begin;
+          sums_.add(entry, {begin, source.begin}, sums, ignore);
         }
       });
+      for (int64_t i = wanted.begin; i < wanted.end; ++i) {
+        values_[i] = static_cast<Accumulator<T>>(sums[column(i)]);
+      }
+      return products + wanted.length();
+    });
+  }
+
+ private:
+  const std::vector<int64_t>& distinct_columns(Stretch wanted) {
+    if (!distinct_.empty()) return distinct_;
+    for (int64_t i = wanted.begin; i < wanted.end; ++i) {
+      distinct_.push_back(index_at(p_.pattern.col, i));
+    }
+    std::sort(distinct_.begin(), distinct_.end());
+    distinct_.erase(std::unique(distinct_.begin(), distinct_.end()), distinct_.end());
+    return distinct_;
+  }
+
+  const Problem& p_;
+  bool b_is_sorted_;
+  T* values_;
+  Sums<T> sums_;
+  std::vector<int64_t> distinct_;  // the present row's columns in order, once they are needed
+};
+
+}  // namespace
+
+double count_products(const Problem& p) {
+  double products = 0;
+  for (int64_t entry = 0; entry < p.a.nnz; ++entry) {
+    products += static_cast<double>(row_of(p.b, index_at(p.a.col, entry)).length());
+  }
+  return products;
+}
+
+int64_t least_entries(const Problem& p) {
+  Counter counter(p.b);
+  std::vector<uint32_t> lengths(p.b.rows);
+  for (int64_t row = 0; row < p.b.rows; ++row) {
+    lengths[row] = counter.new_columns(row_of(p.b, row), row);
+  }
+  int64_t entries = 0;
+  for (int64_t row = 0; row < p.a.rows; ++row) {
+    const Stretch sources = row_of(p.a, row);
+    uint32_t longest = 0;
+    for (int64_t i = sources.begin; i < sources.end; ++i) {
+      longest = std::max(longest, lengths[index_at(p.a.col, i)]);
+    }
+    entries += longest;
+  }
+  return entries;
+}
+
+void count_product(const Problem& p, int64_t* crow) {
+  std::fill_n(crow, p.a.rows + 1, 0);
+  for_each_row(p, p.a, p.b.columns, [&] {
+    return [&, counter = Counter(p.b)](int64_t row) mutable {
+      int64_t count = 0;
+      const int64_t products = for_each_source(
+          p, row, [&](int64_t, Stretch source) { count += counter.new_columns(source, row); });
       crow[row + 1] = count;
+      return products;
     };
   });
-  crow[0] = 0;
   std::partial_sum(crow, crow + p.a.rows + 1, crow);
 }
 
 void fill_product(const Problem& p, const int64_t* crow, const spgemm::Result& result) {
   dispatch_element(p.dtype, [&]<typename T>(T) {
-    for_each_row(p, p.b.columns, [&] { return RowFiller<T>(p, crow, result); });
+    for_each_row(p, p.a, p.b.columns, [&] { return RowFiller<T>(p, crow, result); });
   });
 }
 
-// Columns outside the pattern gather sums too, which nothing reads before they are cleared.
-void fill_pattern(const Problem& p, void* values) {
+void fill_pattern(const Problem& p, bool b_is_sorted, void* values) {
   dispatch_element(p.dtype, [&]<typename T>(T) {
-    for_each_row(p, p.b.columns, [&] {
-      return [&, arrays = Sums<T>(p)](int64_t row) mutable {
-        const Stretch wanted = row_of(p.pattern, row);
-        if (wanted.length() == 0) return;
-        arrays.with_array(row, [&](auto* sums) {
-          for (int64_t i = wanted.begin; i < wanted.end; ++i) sums[index_at(p.pattern.col, i)] = 0;
-          Ignore ignore;
-          arrays.add(row, sums, ignore);
-          for (int64_t i = wanted.begin; i < wanted.end; ++i) {
-            const auto sum = static_cast<Accumulator<T>>(sums[index_at(p.pattern.col, i)]);
-            static_cast<T*>(values)[i] = sum;
-          }
-        });
-      };
-    });
+    for_each_row(p, p.pattern, p.b.columns,
+                 [&] { return PatternFiller<T>(p, b_is_sorted, values); });
   });
 }
 
@@ -242,19 +339,24 @@ void intersect(const Problem& p, void* values, bool* found) {
   dispatch_element(p.dtype, [&]<typename T>(T) {
     const auto one_row = [&](int64_t row) {
       const Stretch wanted = row_of(p.pattern, row);
+      const Stretch in_a = row_of(p.a, row);
+      int64_t work = wanted.length();
       for (int64_t entry = wanted.begin; entry < wanted.end; ++entry) {
         double sum = 0;
         found[entry] = false;
         const Stretch in_b = row_of(p.b, index_at(p.pattern.col, entry));
-        spgemm::for_each_meeting(p, row_of(p.a, row), in_b, 0, 1, [&](int64_t i, int64_t j) {
+        spgemm::for_each_meeting(p, in_a, in_b, 0, 1, [&](int64_t i, int64_t j) {
           sum += static_cast<double>(static_cast<const T*>(p.a.values)[i]) *
                  static_cast<double>(static_cast<const T*>(p.b.values)[j]);
           found[entry] = true;
+          ++work;
         });
         static_cast<T*>(values)[entry] = static_cast<Accumulator<T>>(sum);
+        work += std::min(in_a.length(), in_b.length());
       }
+      return work;
     };
-    for_each_row(p, 0, [&] { return one_row; });
+    for_each_row(p, p.pattern, 0, [&] { return one_row; });
   });
 }
 

@@ -5,6 +5,14 @@
 
 namespace spmm::cpu {
 
+// A search in a row of b costs about as much as so many products. An estimate.
+constexpr int64_t kProductsForSearch = 64;
+
+double count_products(const spgemm::Problem& problem);
+
+// A bound from below on the result's entries, in time that follows the operands' entries.
+int64_t least_entries(const spgemm::Problem& problem);
+
 // Writes the result's row pointers: one more than a has rows.
 void count_product(const spgemm::Problem& problem, int64_t* crow);
 
@@ -12,8 +20,9 @@ void count_product(const spgemm::Problem& problem, int64_t* crow);
 void fill_product(const spgemm::Problem& problem, const int64_t* crow,
                   const spgemm::Result& result);
 
-// Writes the pattern.nnz values of the product at the pattern's entries.
-void fill_pattern(const spgemm::Problem& problem, void* values);
+// Writes the pattern.nnz values of the product at the pattern's entries. Where b's rows are sorted,
+// a long one is searched for the few columns that are wanted of it, which changes no sum.
+void fill_pattern(const spgemm::Problem& problem, bool b_is_sorted, void* values);
 
 // Computes a masked product, as spgemm::intersect does on a GPU. `values` and `found` have
 // pattern.nnz elements each. b's columns may be int64 here.

@@ -64,16 +64,6 @@ double panels_time(const csr::Problem& p, int64_t count, int width, Kernel kerne
   return (real(count) * multiplying + (real(count) + threads - 1) * packing) / threads;
 }
 
-// For a product in PyTorch's dense kernels. MKL reaches 0.022 in float32, of a limit of 0.020; the
-// plain dot products take 0.15 in float16 and 0.19 in bfloat16. The others are limits: twice as
-// wide with AVX-512, and for halves 32 times with AMX, or 4 times with Arm's matrix instructions.
-double product_time(DType dtype) {
-  const cpu::Processor& processor = cpu::this_processor();
-  const bool has_avx512 = processor.widest == Kernel::kAvx512;
-  if (element_bytes(dtype) > 2) return 0.005 * element_bytes(dtype) / (has_avx512 ? 2 : 1);
-  return processor.has_slow_halves ? 0.12 : 0.020 / (has_avx512 ? 32 : 4);
-}
-
 }  // namespace
 
 // A b by rows goes through strips, which take about as long as panels.
@@ -98,7 +88,7 @@ double csr_time_on_cpu(const csr::Problem& p, const Device& device) {
 // At batch 1 it uses one of two threads, and is taken to use half of more.
 double dense_time_on_cpu(const csr::Problem& p, const Device& device) {
   const double reading = element_bytes(p.dtype) * byte_time(p, device);
-  const double multiplying = columns(p) * product_time(p.dtype);
+  const double multiplying = columns(p) * cpu::this_processor().product_time(p.dtype);
   double element = std::max(reading, multiplying);
   double threads = threads_of(device);
   if (cpu::this_processor().has_slow_mkl && element_bytes(p.dtype) > 2) {

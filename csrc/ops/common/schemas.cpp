@@ -1,4 +1,7 @@
 // The operators that belong to no family. Names that start with an underscore are private.
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "kernels/cpu/watch.h"
 #include "ops/common/captures.h"
 #include "ops/common/family.h"
 #include "ops/common/host_memory.h"
@@ -14,6 +17,16 @@ TORCH_LIBRARY(spmm, m) {
   m.def("_was_captured(Tensor tensor) -> bool", was_captured);
 
   m.def("_host_memory() -> int", host_memory_bytes);
+
+  // Python gives this its kernel, so that the library need not link Python.
+  m.def("_run_signal_handlers() -> int");
+  cpu::run_signal_handlers = [] {
+    static const c10::OperatorHandle op =
+        c10::Dispatcher::singleton().findSchemaOrThrow("spmm::_run_signal_handlers", "");
+    if (!op.hasKernelForDispatchKey(c10::DispatchKey::CPU)) return;
+    torch::jit::Stack stack;
+    op.callBoxedForDispatchKey(c10::DispatchKey::CPU, stack);
+  };
 
   m.def("_has_cuda() -> bool", [] {
 #ifdef SPMM_WITH_CUDA

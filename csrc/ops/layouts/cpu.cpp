@@ -4,6 +4,7 @@
 #include <numeric>
 #include <span>
 
+#include "kernels/cpu/blocks.h"
 #include "ops/layouts/edges.h"
 
 namespace spmm::ops::on_cpu {
@@ -21,6 +22,13 @@ struct Runner {
           TORCH_CHECK(fault == nullptr, layouts::caller_of<Job>(), ": ", fault);
         }
       });
+    }
+  }
+
+  static void run(const JobCall<layouts::BlocksAsCsr>& call) {
+    for (int64_t item = 0; item < call.items; ++item) {
+      const layouts::Fault fault = cpu::blocks_as_csr(call.job, item);
+      TORCH_CHECK(fault == nullptr, layouts::caller_of<layouts::BlocksAsCsr>(), ": ", fault);
     }
   }
 

@@ -46,6 +46,21 @@ at::ScalarType index_dtype(const SparseOperands& operands, int64_t nnz) {
   return nnz <= INT32_MAX ? at::kInt : at::kLong;
 }
 
+double result_bytes(const SparseOperands& operands, int64_t nnz) {
+  const auto index_bytes = static_cast<double>(c10::elementSize(index_dtype(operands, nnz)));
+  const auto value_bytes = static_cast<double>(operands.a.values.element_size());
+  return static_cast<double>(nnz) * (index_bytes + value_bytes) +
+         static_cast<double>(operands.a.rows() + 1) * index_bytes;
+}
+
+void refuse_result(const SparseOperands& operands, const char* bound, int64_t nnz,
+                   std::string_view cause) {
+  TORCH_CHECK_WITH(OutOfMemoryError, false, operands.op,
+                   ": out of memory for the result, which has ", bound, nnz, " entries and needs ",
+                   std::fixed, std::setprecision(2), result_bytes(operands, nnz) / (1 << 30),
+                   " GiB. Multiply fewer rows of a at a time, or pass a mask. ", cause);
+}
+
 // Numbers a column by where it first occurs among b's sorted columns, which this gives back. A
 // column of `other` that b lacks gets the number after those.
 Tensor renumber_columns(const char* op, Sparse& b, Sparse& other) {
@@ -152,31 +167,27 @@ void SparseOperands::validate() const {
   }
 }
 
+// The kernel would grant the memory, and kill the process when it is used.
+void SparseOperands::check_host_memory(int64_t nnz) const {
+  const double bytes = result_bytes(*this, nnz);
+  if (bytes > (1 << 30) && bytes > static_cast<double>(host_memory_bytes())) {
+    refuse_result(*this, "at least ", nnz, "That is more than this process may use.");
+  }
+}
+
 Sparse SparseOperands::allocate_result(int64_t nnz) const {
   const at::ScalarType index = index_dtype(*this, nnz);
-  const auto index_bytes = static_cast<double>(c10::elementSize(index));
-  const double bytes =
-      static_cast<double>(nnz) * (index_bytes + static_cast<double>(a.values.element_size())) +
-      static_cast<double>(a.rows() + 1) * index_bytes;
-  const auto refuse = [&](std::string_view cause) {
-    TORCH_CHECK_WITH(OutOfMemoryError, false, op, ": out of memory for the result, which has ", nnz,
-                     " entries and needs ", std::fixed, std::setprecision(2), bytes / (1 << 30),
-                     " GiB. Multiply fewer rows of a at a time, or pass a mask. ", cause);
-  };
-  // The kernel would grant the memory, and kill the process when it is used.
-  if (a.values.is_cpu() && bytes > (1 << 30) && bytes > static_cast<double>(host_memory_bytes())) {
-    refuse("That is more than this process may use.");
-  }
+  if (a.values.is_cpu()) check_host_memory(nnz);
   Sparse result{.columns = b.columns};
   try {
     const at::TensorOptions options = a.values.options();
     result = {at::empty({a.rows() + 1}, options.dtype(index)),
               at::empty({nnz}, options.dtype(index)), at::empty({nnz}, options), b.columns};
   } catch (const c10::OutOfMemoryError& error) {
-    refuse(error.what_without_backtrace());
+    refuse_result(*this, "", nnz, error.what_without_backtrace());
   } catch (const c10::Error& error) {
     if (!a.values.is_cpu()) throw;
-    refuse(error.what_without_backtrace());
+    refuse_result(*this, "", nnz, error.what_without_backtrace());
   }
   return result;
 }

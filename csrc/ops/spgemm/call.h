@@ -24,6 +24,9 @@ struct SparseOperands {
   // Raises if the indices are invalid, naming the matrix and the row. Waits for the device.
   void validate() const;
 
+  // Raises if this process may not use the memory for a result of at least so many entries.
+  void check_host_memory(int64_t nnz) const;
+
   // Allocates an uninitialised result, or raises with its size if there is no memory for it.
   Sparse allocate_result(int64_t nnz) const;
 };

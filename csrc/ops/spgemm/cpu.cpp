@@ -26,6 +26,10 @@ class CpuEngine : public SparseEngine {
   Sparse multiply(const SparseOperands& given) const override {
     const SparseOperands operands = for_kernels(given);
     const spgemm::Problem problem = operands.problem();
+    // Counting takes as long as the products, so a hopeless result is refused before it.
+    if (cpu::count_products(problem) > 1 << 26) {
+      operands.check_host_memory(cpu::least_entries(problem));
+    }
     const Tensor counted = at::empty({problem.a.rows + 1}, at::kLong);
     auto* crow = counted.mutable_data_ptr<int64_t>();
     cpu::count_product(problem, crow);
@@ -41,8 +45,15 @@ class CpuEngine : public SparseEngine {
   }
 
   void fill_pattern(const SparseOperands& given, const Tensor& values) const override {
-    const SparseOperands operands = for_kernels(given);
-    cpu::fill_pattern(operands.problem(), values.mutable_data_ptr());
+    SparseOperands operands = for_kernels(given);
+    const spgemm::Problem p = operands.problem();
+    const int64_t size = p.b.rows + p.b.nnz + p.pattern.nnz;
+    const bool searches =
+        cpu::count_products(p) > static_cast<double>(cpu::kProductsForSearch * size);
+    if (searches && cpu::order_of(p.b) == spgemm::Order::kUnsorted) {
+      operands.b = with_sorted_rows(operands.b);
+    }
+    cpu::fill_pattern(operands.problem(), searches, values.mutable_data_ptr());
   }
 
   void intersect(const SparseOperands& operands, const Tensor& values,

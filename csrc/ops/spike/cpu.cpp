@@ -1,4 +1,6 @@
 // The CPU side of a product of spikes.
+#include "kernels/cpu/activations.h"
+#include "kernels/cpu/nonzeros.h"
 #include "kernels/cpu/scatter.h"
 #include "ops/csr/ops.h"
 #include "ops/spike/call.h"
@@ -6,29 +8,42 @@
 namespace spmm::ops::on_cpu {
 namespace {
 
-// Unlike a GPU, the CPU can look at the firing rate before it picks a path.
+Tensor multiply_events(const SpikeCall& call, const std::optional<Tensor>& bias) {
+  const spike::Problem& p = call.problem();
+  const Tensor& weight = call.weight();
+  const Tensor crow = weight.new_empty({p.batch + 1}, at::kLong);
+  auto* starts = crow.mutable_data_ptr<int64_t>();
+  cpu::count_nonzeros(cpu::spikes_of(p), starts);
+  const Tensor col = weight.new_empty({starts[p.batch]}, at::kInt);
+  const Tensor values = call.rows().new_empty({starts[p.batch]});
+  cpu::list_nonzeros(cpu::spikes_of(p), starts, col.mutable_data_ptr<int32_t>(),
+                     values.mutable_data_ptr());
+  const Tensor sizes = values.to(weight.scalar_type());
+  return activate(p.activation, bias ? CsrAddmm::call(*bias, crow, col, sizes, weight, 1, 1)
+                                     : CsrMm::call(crow, col, sizes, weight, "sum", std::nullopt));
+}
+
 Tensor multiply_on_cpu(const Tensor& spikes, const Tensor& weight,
                        const std::optional<Tensor>& bias, std::string_view activation,
                        KernelName path) {
   const SpikeCall call(spikes, weight, bias, activation);
-  const Tensor& rows = call.rows();
-  Tensor out = empty_with_width(spikes, weight.size(1), weight);
-  if (out.numel() == 0) return out;
-  // Weights whose rows are not contiguous are copied first, which takes many rows to pay. An
-  // estimate.
-  const bool suits_events = weight.stride(1) == 1 || rows.size(0) >= 128;
-  const bool by_events =
-      path ? parse_spike_kernel(*path) == spike::Kernel::kEvents
-           : suits_events && 8 * rows.count_nonzero().item<int64_t>() < rows.numel();
-  if (!by_events) {
-    call.product().multiply_with_aten(leading_as_rows(out).t());
-    return out;
+  const spike::Problem& p = call.problem();
+  if (p.batch == 0 || p.width == 0) return empty_with_width(spikes, p.width, weight);
+  if (path ? parse_spike_kernel(*path) == spike::Kernel::kEvents : cpu::events_pay(p)) {
+    at::DimVector shape(spikes.sizes());
+    shape.back() = p.width;
+    return multiply_events(call, bias).view(shape);
   }
-  const CsrArrays a = unpack_csr(kSpikeMm, "spikes", rows.to_sparse_csr());
-  const Tensor values = a.values.to(weight.scalar_type());
-  const Tensor sums = bias ? CsrAddmm::call(*bias, a.crow, a.col, values, weight, 1, 1)
-                           : CsrMm::call(a.crow, a.col, values, weight, "sum", std::nullopt);
-  return activate(call.problem().activation, sums).view(out.sizes());
+  MatrixProduct product = call.product();
+  if (cpu::transposes_weights(p)) product.w = product.w.contiguous();
+  if (cpu::widens_weights(p)) {
+    for (Tensor* each : {&product.w, &product.a, &product.input}) {
+      if (each->defined()) *each = each->to(at::kFloat);
+    }
+  }
+  const Tensor out = empty_with_width(spikes, p.width, product.w);
+  product.multiply_with_aten(leading_as_rows(out).t());
+  return out.to(weight.scalar_type());
 }
 
 Tensor multiply_sparse_on_cpu(const Tensor& spikes, const Tensor& crow, const Tensor& col,
@@ -42,7 +57,8 @@ Tensor multiply_sparse_on_cpu(const Tensor& spikes, const Tensor& crow, const Te
   // In times that each entry is added: sorting them takes 32, and then a row of spikes 1/16.
   // Estimates.
   const auto times_added = [&] {
-    return rows.count_nonzero().item<int64_t>() / std::max<int64_t>(rows.size(1), 1);
+    const double fired = cpu::share_of_nonzeros(cpu::spikes_of(sparse.call().problem()));
+    return static_cast<int64_t>(fired * static_cast<double>(rows.size(0)));
   };
   const bool by_events = path ? parse_spike_kernel(*path) == spike::Kernel::kEvents
                               : rows.size(0) <= 32 || times_added() < 32 + rows.size(0) / 16;

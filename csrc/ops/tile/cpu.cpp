@@ -1,37 +1,62 @@
 // The dense and tile-sparse operators on the CPU, built from ATen's threaded products.
+#include <ATen/ops/cat.h>
+
+#include "kernels/cpu/activations.h"
+#include "kernels/cpu/nonzeros.h"
+#include "kernels/cpu/watch.h"
 #include "ops/tile/call.h"
 
 namespace spmm::ops::on_cpu {
 namespace {
 
-// Gathering a strip's operands costs about as much as multiplying them twice over.
-constexpr double kMostLive = 0.25;
+Tensor live_tiles(const char* op, const Tensor& a, int64_t tile) {
+  Tensor mask = a.new_empty({ceil_div(a.size(0), tile), ceil_div(a.size(1), tile)}, at::kBool);
+  const tile::Problem p = scan_problem(op, a);
+  cpu::find_live_tiles({p.a, p.inner, p.width, element_bytes(p.dtype)}, tile,
+                       mask.mutable_data_ptr<bool>());
+  return mask;
+}
 
-// One product for each strip, over the rows of `a` that are live in it.
-void multiply_live(MatrixProduct product, Tiling tiling, const Tensor& out) {
+// Those runs of a matrix along one dimension, side by side. A copy keeps the matrix's order.
+Tensor gathered(const Tensor& matrix, int64_t dim, const std::vector<cpu::Span>& runs) {
+  if (runs.empty()) return matrix.narrow(dim, 0, 0);
+  if (runs.size() == 1) return matrix.slice(dim, runs[0].begin, runs[0].end);
+  if (matrix.stride(0) < matrix.stride(1)) return gathered(matrix.t(), 1 - dim, runs).t();
+  std::vector<Tensor> parts;
+  parts.reserve(runs.size());
+  for (const auto [begin, end] : runs) parts.push_back(matrix.slice(dim, begin, end));
+  return at::cat(parts, dim);
+}
+
+// One product for each strip, over the rows of `a` that are live in it; or one for all.
+void multiply_live(MatrixProduct product, const Tiling& tiling, const Tensor& out) {
+  const tile::Problem p = product.problem({});
+  const bool has_mask = tiling.mask.defined();
+  if (has_mask || cpu::scanning_pays(p)) {
+    const Tensor mask =
+        has_mask ? tiling.mask.contiguous() : live_tiles(product.op, product.a, tiling.tile);
+    if (const auto strips = cpu::plan_strips(p, tiling.tile, mask.const_data_ptr<bool>())) {
+      cpu::Watch watch;
+      for (const auto& [columns, runs] : *strips) {
+        const auto strip = [begin = columns.begin, end = columns.end](const Tensor& each) {
+          return each.slice(1, begin, end);
+        };
+        MatrixProduct part = product;
+        part.w = gathered(product.w, 1, runs);
+        part.a = gathered(strip(product.a), 0, runs);
+        if (product.input.defined()) part.input = strip(product.input);
+        part.multiply_with_aten(strip(out));
+        watch.look();
+      }
+      return;
+    }
+  }
   product.a = without_dead_tiles(product.a, tiling);
-  const Tensor mask =
-      tiling.mask.defined() ? tiling.mask : tile_mask_with_aten(product.a, tiling.tile);
-  if (mask.sum().item<double>() >= kMostLive * static_cast<double>(mask.numel())) {
-    return product.multiply_with_aten(out);
-  }
-  const Tensor live = mask.repeat_interleave(tiling.tile, 0).narrow(0, 0, product.a.size(0));
-  const Tensor columns_of_w = product.w.t().contiguous();
-  for (int64_t first = 0; first < out.size(1); first += tiling.tile) {
-    const auto strip = [&](const Tensor& each) {
-      return each.slice(1, first, first + tiling.tile);
-    };
-    const Tensor rows = live.select(1, first / tiling.tile).nonzero().squeeze(1);
-    MatrixProduct part = product;
-    part.w = columns_of_w.index_select(0, rows).t();
-    part.a = strip(product.a).index_select(0, rows);
-    if (product.input.defined()) part.input = strip(product.input);
-    part.multiply_with_aten(strip(out));
-  }
+  product.multiply_with_aten(out);
 }
 
 Tensor tile_mask(const Tensor& a, int64_t tile) {
-  return tile_mask_with_aten(a, checked_tiling(kTileMask, a, tile, std::nullopt).tile);
+  return live_tiles(kTileMask, a, checked_tiling(kTileMask, a, tile, std::nullopt).tile);
 }
 
 Tensor tile_mm(const Tensor& w, const Tensor& a, std::optional<int64_t> tile,
