@@ -13,9 +13,12 @@ from torch_spmm._prepared.storage import multiply
 from torch_spmm.nn import SparseLinear
 
 CPU = Card(None, 0)
-H100 = Card((132, 232_448), 90)
-A100 = Card((108, 166_912), 80)
-T4 = Card((40, 65_536), 75)
+H100 = Card((132, 232_448, 90), 90)
+A100 = Card((108, 166_912, 80), 80)
+T4 = Card((40, 65_536, 75), 75)
+RTX_4090 = Card((128, 101_376, 89), 80)
+RTX_5090 = Card((170, 101_376, 120), 80)
+B200 = Card((148, 232_448, 100), 80)
 
 every_holding = pytest.mark.parametrize("layouts", plan.HOLDINGS, ids="+".join)
 

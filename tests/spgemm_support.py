@@ -8,8 +8,6 @@ from support import arrays, csr
 spgemm = torch.ops.spmm.spgemm
 spgemm_values = torch.ops.spmm.spgemm_values
 
-H100 = [132, 232_448]
-
 
 def from_rows(rows, columns, device="cpu", dtype=torch.float32, index=torch.int32):
     """A matrix with these lists of columns, and random values."""

@@ -9,7 +9,8 @@ from torch import Tensor
 class Card(NamedTuple):
     """In the form that the private operators take, so that a test can pretend to have any card."""
 
-    gpu: tuple[int, int] | None  # multiprocessors and shared bytes per block; None for the CPU
+    # Multiprocessors, shared bytes per block, and the capability, as 90; or None for the CPU.
+    gpu: tuple[int, int, int] | None
     generation: int  # of the code that is loaded on it; see csrc/kernels/tile/choice.h
 
 
@@ -17,5 +18,6 @@ def card_of(tensor: Tensor) -> Card:
     if not tensor.is_cuda:
         return Card(None, 0)
     about = torch.cuda.get_device_properties(tensor.device)
-    gpu = about.multi_processor_count, about.shared_memory_per_block_optin  # type: ignore[attr-defined]
+    shared_bytes = about.shared_memory_per_block_optin  # type: ignore[attr-defined]
+    gpu = about.multi_processor_count, shared_bytes, 10 * about.major + about.minor
     return Card(gpu, int(torch.ops.spmm._generation(torch.empty(0, device=tensor.device))))

@@ -5,11 +5,10 @@ import itertools
 import pytest
 import torch
 from conftest import CUDA_KERNELS
+from layout_support import H100, T4
 from support import csr_mm, random_csr, random_dense, small_x
 
 import torch_spmm
-
-H100, T4 = [132, 232_448], [40, 65_536]  # multiprocessors, and shared bytes per block
 
 
 def _explain(rows, inner, nnz, width, *, gpu=H100, dtype=torch.float32, column_major=False):
@@ -17,9 +16,7 @@ def _explain(rows, inner, nnz, width, *, gpu=H100, dtype=torch.float32, column_m
         crow, col = torch.empty(rows + 1, dtype=torch.long), torch.empty(nnz, dtype=torch.long)
         b = torch.empty(width, inner).t() if column_major else torch.empty(inner, width)
         operands = crow, col, torch.empty(nnz, dtype=dtype), b.to(dtype)
-    return torch_spmm.Explanation(
-        *torch.ops.spmm._csr_explain(*operands, gpu, 90 if gpu == H100 else 75)
-    )
+    return torch_spmm.Explanation(*torch.ops.spmm._csr_explain(*operands, *gpu))
 
 
 @pytest.mark.parametrize(
@@ -108,6 +105,6 @@ def test_explain_of_dense_operands():
 )
 def test_the_dense_and_tile_rule(size, dtype, is_gemm, generation, kernel, detail):
     matrix = torch.empty(size, size, dtype=dtype, device="meta")
-    name, reason = torch.ops.spmm._tile_explain(matrix, matrix, is_gemm, [132, 232_448], generation)
+    name, reason = torch.ops.spmm._tile_explain(matrix, matrix, is_gemm, H100.gpu, generation)
     assert name == kernel
     assert detail in reason

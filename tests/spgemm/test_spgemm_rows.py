@@ -5,7 +5,8 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from spgemm_support import H100, Reference, from_rows, near_pattern, product_with, spgemm
+from layout_support import H100
+from spgemm_support import Reference, from_rows, near_pattern, product_with, spgemm
 from support import arrays, from_arrays, poison_free_memory
 
 from torch_spmm._sparse_product import row_sizes
@@ -128,7 +129,7 @@ def test_these_rows_reach_every_method(counting, expected):
         if not counting:
             sizes[:, 3] = spgemm(a, b).crow_indices().diff()
         for limits in LIMITS.values():
-            reached |= set(torch.ops.spmm._spgemm_methods(sizes, 4, counting, H100, limits))
+            reached |= set(torch.ops.spmm._spgemm_methods(sizes, 4, counting, H100.gpu, limits))
     assert reached >= expected | {"empty", "lane", "pieces"}
 
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/attention/problem.h"
+#include "kernels/common/gpu.h"
 
 namespace spmm::attention {
 

@@ -3,6 +3,7 @@
 
 #include "kernels/attention/problem.h"
 #include "kernels/common/context.h"
+#include "kernels/common/gpu.h"
 
 namespace spmm::attention {
 

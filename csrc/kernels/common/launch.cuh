@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "kernels/common/types.h"
+#include "kernels/common/gpu.h"
 
 namespace spmm {
 

@@ -55,12 +55,6 @@ struct Lines {
   int64_t batch_stride = 0;
 };
 
-// What kernel choice needs to know of a card.
-struct Gpu {
-  int multiprocessors = 0;
-  int shared_bytes = 0;  // the most that one block can ask for
-};
-
 SPMM_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 SPMM_HOST_DEVICE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "kernels/common/gpu.h"
 #include "kernels/csr/problem.h"
 
 namespace spmm::csr {

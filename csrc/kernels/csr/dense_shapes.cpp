@@ -11,7 +11,6 @@
 namespace spmm::csr {
 namespace {
 
-constexpr double kCopied = kBytesPerMicrosecond;
 constexpr double kLaunch = 1.7;
 
 double real(int64_t count) { return static_cast<double>(count); }
@@ -33,10 +32,10 @@ int64_t slab_rows(const Problem& p, const DenseShape& shape, int64_t expanded_by
   return std::min({round_up(even, 2 * int64_t{kTensorRows}), rows, p.rows});
 }
 
-double repairing_time(const Problem& p, const DenseShape& shape) {
+double repairing_time(const Problem& p, const Gpu& gpu, const DenseShape& shape) {
   const int64_t bytes = element_bytes(p.dtype) + (shape.is_direct ? 0 : 4 * shape.slices);
   return kLaunch * real(ceil_div(p.rows, shape.slab_rows)) +
-         real(p.rows) * real(p.width * bytes) / (1.5 * kCopied);
+         real(p.rows) * real(p.width * bytes) / (1.5 * gpu.bytes());
 }
 
 DenseShape tensor_shape(const Problem& p, const Gpu& gpu, int windows, const Overrides& overrides) {
@@ -58,7 +57,7 @@ DenseShape tensor_shape(const Problem& p, const Gpu& gpu, int windows, const Ove
   const double block = 0.2 * windows + real(ceil_div(regions, shape.row_blocks)) * region;
   const int64_t waves = ceil_div(columns * shape.row_blocks, gpu.multiprocessors);
   shape.time = real(ceil_div(p.rows, shape.slab_rows)) * (kLaunch + real(waves) * block) +
-               repairing_time(p, shape);
+               repairing_time(p, gpu, shape);
   return shape;
 }
 
@@ -75,17 +74,15 @@ DenseShape expand_shape(const Problem& p, const Gpu& gpu, int generation,
   // least.
   const double turns = real(ceil_div(p.inner, kExpandedColumns));
   const double expanding =
-      std::max((turns * real(p.nnz) * (4 + bytes) + elements * bytes) / kCopied,
+      std::max((turns * real(p.nnz) * (4 + bytes) + elements * bytes) / gpu.bytes(),
                0.35 * turns * real(p.rows) / gpu.multiprocessors);
-  // A multiprocessor of an H100 makes 3e6 products of halves in a microsecond, and by their
-  // published peaks those of other cards from a half to a fifth of that.
-  const double rate = (generation >= tile::kHopper ? 3e6 : 0.6e6) * gpu.multiprocessors;
-  const double reading = (elements + slabs * real(p.inner) * real(p.width)) * bytes / kCopied;
+  const double rate = 0.99 * gpu.products(p.dtype);
+  const double reading = (elements + slabs * real(p.inner) * real(p.width)) * bytes / gpu.bytes();
   const double multiplying =
       p.dtype == DType::kFloat32
           ? slabs * tile::expected_time(split_problem(p, shape.slab_rows), gpu, generation, 1)
           : 2 * kLaunch * slabs + std::max(reading, elements * real(round_up(p.width, 64)) / rate);
-  shape.time = kLaunch * slabs + expanding + multiplying + repairing_time(p, shape);
+  shape.time = kLaunch * slabs + expanding + multiplying + repairing_time(p, gpu, shape);
   return shape;
 }
 

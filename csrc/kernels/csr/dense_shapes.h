@@ -1,6 +1,7 @@
 // The shapes and costs of the two kernels that multiply absent entries as zeros. Pure host code.
 #pragma once
 
+#include "kernels/common/gpu.h"
 #include "kernels/csr/choice.h"
 #include "kernels/tile/problem.h"
 

@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/common/context.h"
+#include "kernels/common/gpu.h"
 #include "kernels/csr/choice.h"
 #include "kernels/csr/partials.h"
 

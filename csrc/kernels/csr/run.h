@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/common/gpu.h"
 #include "kernels/csr/kernels.h"
 
 namespace spmm::csr {

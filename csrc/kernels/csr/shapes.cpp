@@ -383,16 +383,20 @@ double panel_clocks(const Problem& p, const Gpu& gpu) {
   return packing + panel_cost(p, gpu, best_panel_threads(p, gpu));
 }
 
-// The factors are estimates, in clocks for each entry or output.
+// The factors are estimates, in clocks for each entry or output. Arithmetic is the limit only in
+// float64, on the cards that have few units for it.
 double gathering_time(const Problem& p, const Gpu& gpu) {
+  const double multiplying =
+      p.dtype == DType::kFloat64 ? real(p.nnz) * real(p.width) / gpu.products(p.dtype) : 0;
   if (takes_panel(p, gpu)) {
     const double share = element_bytes(p.dtype) == 2 ? 0.95 : 0.85;
-    return 8 + share * panel_clocks(p, gpu) / kClocksPerMicrosecond;
+    return 8 + std::max(share * panel_clocks(p, gpu) / gpu.clocks(), multiplying);
   }
-  const double reading = real(p.nnz) * (4 + element_bytes(p.dtype)) / kBytesPerMicrosecond;
+  const double reading = real(p.nnz) * (4 + element_bytes(p.dtype)) / gpu.bytes();
   const double staging = real(p.nnz) * (p.width == 1 ? 0.55 : 1.2) / gpu.multiprocessors;
   const double clocks = 1.15 * staged_clocks(p, gpu) + staging + scattering_clocks(p, gpu);
-  return 3 + std::max(reading, clocks * real(p.batch) / kClocksPerMicrosecond);
+  return 3 +
+         std::max({reading, clocks * real(p.batch) / gpu.clocks(), multiplying * real(p.batch)});
 }
 
 void shape_launch(const Problem& p, const Gpu& gpu, const Overrides& overrides, Choice& choice) {

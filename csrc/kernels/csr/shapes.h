@@ -3,12 +3,10 @@
 
 #include <algorithm>
 
+#include "kernels/common/gpu.h"
 #include "kernels/csr/choice.h"
 
 namespace spmm::csr {
-
-constexpr double kClocksPerMicrosecond = 1900;  // an estimate: an H100 runs at up to 1980 MHz
-constexpr double kBytesPerMicrosecond = 2.7e6;  // an estimate: a large copy moves 3.0e6 on an H100
 
 // Up to this many entries, a narrow product takes hardly longer than a launch. An estimate.
 constexpr int64_t kSmallEntries = 300'000;

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "kernels/common/gpu.h"
 #include "kernels/common/slabs.h"
 
 namespace spmm::fused {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common/context.h"
+#include "kernels/common/gpu.h"
 #include "kernels/neuron/maps.h"
 
 namespace spmm::neuron {

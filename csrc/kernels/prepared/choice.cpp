@@ -29,7 +29,7 @@ double expanding_time(const csr::Problem& p, const Held& storage, const Device& 
   const double turns =
       storage.layout == &kCsr ? std::sqrt(ceil_div(p.inner, csr::kExpandedColumns)) : 1;
   const double reading = turns * real(storage.layout->bytes(p, storage.packed.numbers));
-  return 3 + (reading + dense_elements(p) * element_bytes(p.dtype)) / kBytesPerMicrosecond;
+  return 3 + (reading + dense_elements(p) * element_bytes(p.dtype)) / device.gpu->bytes();
 }
 
 template <typename Visit>

@@ -15,8 +15,9 @@ bool is_one_sum_from_ampere(const Product& product) {
 }
 
 // An estimate: one launch, and a read and a write of b.
-double copying_time(const csr::Problem& p) {
-  return 2 + 2 * real(p.inner) * columns(p) * element_bytes(p.dtype) / kBytesPerMicrosecond;
+double copying_time(const Product& product) {
+  const csr::Problem& p = product.problem;
+  return 2 + 2 * real(p.inner) * columns(p) * element_bytes(p.dtype) / product.device.gpu->bytes();
 }
 
 int64_t band_count(const csr::Problem& p) {
@@ -25,8 +26,9 @@ int64_t band_count(const csr::Problem& p) {
 
 }  // namespace
 
-double repacking_time(const csr::Problem& p) {
-  return p.width == 1 || has_vector_rows(p.b, p.width, p.dtype) ? 0 : copying_time(p);
+double repacking_time(const Product& product) {
+  const csr::Problem& p = product.problem;
+  return p.width == 1 || has_vector_rows(p.b, p.width, p.dtype) ? 0 : copying_time(product);
 }
 
 bool has_aligned_columns(const csr::Problem& p) {
@@ -35,7 +37,9 @@ bool has_aligned_columns(const csr::Problem& p) {
   return has_vector_rows(by_columns, p.inner, p.dtype) && by_columns.row_stride >= p.inner;
 }
 
-double aligning_time(const csr::Problem& p) { return has_aligned_columns(p) ? 0 : copying_time(p); }
+double aligning_time(const Product& product) {
+  return has_aligned_columns(product.problem) ? 0 : copying_time(product);
+}
 
 bool suits_band_kernels(const Product& product) {
   return is_one_sum_from_ampere(product) && element_bytes(product.problem.dtype) == 2;
@@ -69,9 +73,9 @@ double band_time(const Product& product, double clocks_per_tile, int64_t bytes) 
       ceil_div(band_count(p) * shape.slices, product.device.gpu->multiprocessors);
   const int64_t tiles =
       round_up(ceil_div(ceil_div(p.inner, kTileColumns), shape.slices), shape.warps);
-  return 2.4 + 0.04 * band_columns(p) + (shape.slices > 1 ? 0.5 : 0) + aligning_time(p) +
-         std::max(real(blocks * tiles) * clocks_per_tile / kClocksPerMicrosecond,
-                  real(bytes) / kBytesPerMicrosecond);
+  return 2.4 + 0.04 * band_columns(p) + (shape.slices > 1 ? 0.5 : 0) + aligning_time(product) +
+         std::max(real(blocks * tiles) * clocks_per_tile / product.device.gpu->clocks(),
+                  real(bytes) / product.device.gpu->bytes());
 }
 
 bool suits_tile_kernels(const Product& product) {

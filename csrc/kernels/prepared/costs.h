@@ -1,5 +1,5 @@
-// What the layouts' cost models share. Times are in microseconds on an H100, and scale with the
-// number of multiprocessors.
+// What the layouts' cost models share. Times are in microseconds; gpu.h says how they scale from
+// an H100 to another card.
 #pragma once
 
 #include "kernels/csr/shapes.h"
@@ -7,9 +7,6 @@
 #include "kernels/tile/choice.h"
 
 namespace spmm::prepared {
-
-using csr::kBytesPerMicrosecond;
-using csr::kClocksPerMicrosecond;
 
 // The unit of the kernels for a few rows of x; see band.cuh.
 constexpr int kTileRows = 32;
@@ -33,11 +30,11 @@ inline int64_t tile_count(const csr::Problem& p) {
 }
 
 // What a column-major b costs the kernels that want rows.
-double repacking_time(const csr::Problem& problem);
+double repacking_time(const Product& product);
 
 // Whether the columns of b are aligned, whole vectors; and what a copy of b costs if they are not.
 bool has_aligned_columns(const csr::Problem& problem);
-double aligning_time(const csr::Problem& problem);
+double aligning_time(const Product& product);
 
 // Whether the kernels of band.cuh can run the product.
 bool suits_band_kernels(const Product& product);

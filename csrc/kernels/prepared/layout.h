@@ -10,6 +10,7 @@
 #include <span>
 #include <string_view>
 
+#include "kernels/common/gpu.h"
 #include "kernels/csr/problem.h"
 
 // A function that only a build with CUDA has.

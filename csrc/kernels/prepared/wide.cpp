@@ -24,10 +24,10 @@ WideChoice choose_wide(const Product& product, StepClocks step, int64_t bytes) {
           real(ceil_div(steps, slices)) * (step.fixed + step.per_column * columns) + 2000 +
           12 * columns;
       const double multiplying =
-          real(ceil_div(work * slices, pairs)) * block / kClocksPerMicrosecond;
+          real(ceil_div(work * slices, pairs)) * block / product.device.gpu->clocks();
       const double adding = slices == 1 ? 0 : 2.5 + real(slice_bytes(p, slices)) / 3e6;
-      const double time = 4 + aligning_time(p) + adding +
-                          std::max(multiplying, 3 + real(bytes) / kBytesPerMicrosecond);
+      const double time = 4 + aligning_time(product) + adding +
+                          std::max(multiplying, 3 + real(bytes) / product.device.gpu->bytes());
       if (time < best.time) best = {columns, slices, time};
     }
   }

@@ -2,6 +2,7 @@
 // `explain` and the tests call them on the host. docs/spgemm.md has the reasons.
 #pragma once
 
+#include "kernels/common/gpu.h"
 #include "kernels/spgemm/problem.h"
 
 namespace spmm::spgemm {

@@ -1,6 +1,7 @@
 // What the kernels of one product share: the operands, and the scratch in which they hand on work.
 #pragma once
 
+#include "kernels/common/gpu.h"
 #include "kernels/common/launch.cuh"
 #include "kernels/common/numeric.cuh"
 #include "kernels/spgemm/run.h"

@@ -6,6 +6,7 @@
 // A phase supplies `by_team`, `by_sort`, `by_lane`, and `at_row`, which a lane calls for every row.
 #pragma once
 
+#include "kernels/common/gpu.h"
 #include "kernels/spgemm/walk.cuh"
 
 namespace spmm::spgemm {

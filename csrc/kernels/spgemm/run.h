@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "kernels/common/gpu.h"
 #include "kernels/spgemm/choice.h"
 #include "kernels/spgemm/problem.h"
 

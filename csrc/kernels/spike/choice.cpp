@@ -68,7 +68,7 @@ Choice choose(const Problem& p, const Gpu& gpu, int generation, bool tf32) {
   // The call needs 1e9 multiplications, and each slice, which is a launch, 2.5e8. It needs more
   // rows to pay where the weights are split in a pass of their own.
   const bool is_worth_it = products >= 1e9 && products / p.inner * kLargeTerms >= 2.5e8;
-  if (can_stack(p, generation) && !tf32 && is_worth_it &&
+  if (can_stack(p, generation) && !tf32 && gpu.gains_by_terms(3) && is_worth_it &&
       p.batch >= (fused_choice(p, gpu, generation) ? 32 : 256)) {
     return {Kernel::kTensor, "three bfloat16 products are faster than one in float32"};
   }

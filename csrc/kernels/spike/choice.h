@@ -5,6 +5,7 @@
 #include <array>
 #include <string_view>
 
+#include "kernels/common/gpu.h"
 #include "kernels/common/slabs.h"
 #include "kernels/fused/choice.h"
 #include "kernels/spike/problem.h"

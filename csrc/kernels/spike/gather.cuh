@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "kernels/common/gpu.h"
 #include "kernels/common/reduction.cuh"
 
 namespace spmm::spike {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common/context.h"
+#include "kernels/common/gpu.h"
 #include "kernels/csr/problem.h"
 #include "kernels/spike/choice.h"
 

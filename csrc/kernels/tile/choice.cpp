@@ -10,15 +10,18 @@
 namespace spmm::tile {
 namespace {
 
+// The products in bfloat16 that `Math::kSplit` makes for one in float32.
+constexpr int kSplitProducts = 6;
+
 void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
-Math choose_math(const Problem& p, int generation) {
+Math choose_math(const Problem& p, const Gpu& gpu, int generation) {
   if (generation < (p.dtype == DType::kFloat16 ? kTuring : kAmpere)) return Math::kFma;
   if (p.dtype != DType::kFloat32 || p.tf32) return Math::kTensor;
   // On a sum of up to 64 products, splitting is neither faster nor as accurate.
-  return p.inner <= 64 ? Math::kFma : Math::kSplit;
+  return p.inner <= 64 || !gpu.gains_by_terms(kSplitProducts) ? Math::kFma : Math::kSplit;
 }
 
 bool suits_copy_engine(const Operand& operand) {
@@ -103,7 +106,7 @@ const char* why_cublas(const Problem& p, bool is_gemm, const Gpu& gpu, int gener
   if (p.dtype == DType::kFloat64) return "our kernels do not take float64";
   if (!is_gemm) return nullptr;
   if (p.dtype != DType::kFloat32 || p.tf32) return "it is faster where no operand has to be split";
-  if (!can_run_persistent(p, choose_math(p, generation), generation)) {
+  if (!can_run_persistent(p, choose_math(p, gpu, generation), generation)) {
     return "its plain FMA is faster before Hopper, and on a short sum";
   }
   // SGEMM takes 8 us, and then a multiprocessor does 1.9e5 multiplications a microsecond. On an
@@ -118,7 +121,7 @@ Choice choose(const Problem& p, const Gpu& gpu, int generation, const Overrides&
               int64_t{p.steps()} * p.groups() < kMaxSize,
           "the operands are too large for it");
   Choice choice;
-  choice.math = overrides.kernel == Kernel::kFma ? Math::kFma : choose_math(p, generation);
+  choice.math = overrides.kernel == Kernel::kFma ? Math::kFma : choose_math(p, gpu, generation);
   const bool can_pipeline = generation >= kAmpere;
   choice.kernel = overrides.kernel.value_or(can_pipeline ? Kernel::kPipelined : Kernel::kBasic);
   choice.reason = overrides.kernel ? "it was asked for"
@@ -140,13 +143,19 @@ Choice choose(const Problem& p, const Gpu& gpu, int generation, const Overrides&
 }
 
 double expected_time(const Problem& p, const Gpu& gpu, int generation, double live) {
-  const Math math = choose_math(p, generation);
+  const Math math = choose_math(p, gpu, generation);
   const double persistent =
       std::min(persistent_time(p, gpu, math, kBlock, live),
                persistent_time(p, gpu, math, most_persistent_rows(converts(p, math)), live));
   // The lockstep kernel is charged four times as much. With one stage it takes 4.1 to 8.2 times as
   // long on an H100, at sizes of 2048 to 8192 with a tenth live.
-  return can_run_persistent(p, math, generation) ? persistent : 4 * persistent;
+  if (can_run_persistent(p, math, generation)) return persistent;
+  // Where a card's arithmetic is the limit, it is taken to reach two thirds of cuBLAS's rate.
+  const double rate = math == Math::kTensor  ? gpu.products(p.dtype, p.tf32)
+                      : math == Math::kSplit ? gpu.products(DType::kBFloat16) / kSplitProducts
+                                             : gpu.products(DType::kFloat32);
+  return std::max(4 * persistent / gpu.clock_ratio(),
+                  1.5 * live * p.rows * p.inner * p.width / rate);
 }
 
 Choice redo_choice(const Problem& p, const Gpu& gpu) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "kernels/common/gpu.h"
 #include "kernels/tile/problem.h"
 
 namespace spmm::tile {

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "kernels/common/gpu.h"
 #include "kernels/tile/choice.h"
 
 namespace spmm::tile {

@@ -37,9 +37,9 @@ Activation parse_activation(const char* op, std::string_view name) {
 
 Gpu parse_gpu(const char* op, at::IntArrayRef gpu) {
   TORCH_CHECK(
-      gpu.size() == 2 && gpu[0] > 0 && gpu[0] < 100'000 && gpu[1] >= 49'152 && gpu[1] < 100'000'000,
-      op, ": expected multiprocessors and shared bytes, but got ", gpu);
-  return {static_cast<int>(gpu[0]), static_cast<int>(gpu[1])};
+      gpu.size() == 3 && gpu[0] > 0 && gpu[0] < 100'000 && gpu[1] >= 49'152 && gpu[1] < 100'000'000,
+      op, ": expected multiprocessors, shared bytes and a capability, but got ", gpu);
+  return Gpu::of(static_cast<int>(gpu[0]), static_cast<int>(gpu[1]), static_cast<int>(gpu[2]));
 }
 
 void check_device(const char* op, Named argument, Named like) {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "kernels/common/types.h"
+#include "kernels/common/gpu.h"
 #include "ops/common/operator.h"
 
 namespace spmm::ops {

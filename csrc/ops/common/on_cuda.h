@@ -7,6 +7,7 @@
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include "kernels/common/gpu.h"
 #include "kernels/csr/run.h"
 #include "kernels/tile/run.h"
 #include "ops/common/into.h"
@@ -15,7 +16,8 @@ namespace spmm::ops {
 
 inline Gpu current_gpu() {
   const cudaDeviceProp* card = at::cuda::getCurrentDeviceProperties();
-  return {card->multiProcessorCount, static_cast<int>(card->sharedMemPerBlockOptin)};
+  return Gpu::of(card->multiProcessorCount, static_cast<int>(card->sharedMemPerBlockOptin),
+                 10 * card->major + card->minor);
 }
 
 // Not through the dispatcher, whose cost shows in a small call.

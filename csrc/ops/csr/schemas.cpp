@@ -29,9 +29,9 @@ TORCH_LIBRARY_FRAGMENT(spmm, m) {
   // Raises if the arrays break a rule of the format; `caller` starts the message.
   m.def("_csr_validate(Tensor crow, Tensor col, int columns, str caller) -> ()");
 
-  // The kernel's name and the reason. `gpu` is (multiprocessors, shared bytes per block), or
-  // nothing for the CPU, and `generation` is that of `_generation`; the tensors may be on any
-  // device, the meta device included.
+  // The kernel's name and the reason. `gpu` is (multiprocessors, shared bytes per block,
+  // capability), or nothing for the CPU, and `generation` is that of `_generation`; the tensors may
+  // be on any device, the meta device included.
   m.def(
       "_csr_explain(Tensor crow, Tensor col, Tensor values, Tensor b, int[]? gpu, int generation) "
       "-> str[]");

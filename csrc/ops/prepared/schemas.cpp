@@ -1,5 +1,6 @@
 // The signatures behind prepared matrices. plan.h describes `plan`. Wherever one takes `gpu`, that
-// is (multiprocessors, shared bytes per block) or nothing for the CPU, and `generation` is that of
+// is (multiprocessors, shared bytes per block, capability) or nothing for the CPU, and `generation`
+// is that of
 // `_generation`; so a test can pretend to have any card.
 #include "ops/common/family.h"
 #include "ops/prepared/general.h"

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Dict.h>
 
+#include "kernels/common/gpu.h"
 #include "kernels/spgemm/choice.h"
 
 namespace spmm::ops {

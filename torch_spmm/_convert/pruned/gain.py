@@ -49,7 +49,7 @@ def _dense_time(storage: Storage, use: Use, rows: int) -> float:
     if card.gpu is None:
         return time
     allows_tf32 = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
-    if use.is_convolution and dtype == torch.float32 and allows_tf32:
+    if use.is_convolution and dtype == torch.float32 and allows_tf32 and card.generation >= 80:
         # The cost model follows the setting for products. TF32 takes up to twice float16's time.
         return min(time, 1.5 * plan.cost(dense, torch.float16, without_our_kernels, rows)[0])
     return time

@@ -44,7 +44,7 @@ double band_of_blocks_time(const Product& product) {
 double planned_time(const Product& product) {
   const csr::Problem& p = product.problem;
   const double bytes = real(product.packed.numbers[0]) * kBlockSize * element_bytes(p.dtype);
-  return 5 + (2 * bytes + 16 * real(p.nnz)) / kBytesPerMicrosecond + blocks_time(product);
+  return 5 + (2 * bytes + 16 * real(p.nnz)) / product.device.gpu->bytes() + blocks_time(product);
 }
 
 constexpr Path kPaths[] = {

@@ -28,7 +28,7 @@ void inform(csr::Problem& p, const Packed& packed) {
 double expected_time(const Product& product) {
   const auto& [p, packed, device] = product;
   if (!device.gpu) return csr_time_on_cpu(p, device);
-  return repacking_time(p) + csr::expected_time(p, *device.gpu, device.generation);
+  return repacking_time(product) + csr::expected_time(p, *device.gpu, device.generation);
 }
 
 bool has_few_columns(const Product& product) {
@@ -45,8 +45,8 @@ double few_time(const Product& product) {
   const double loads = real(p.nnz) / 32 + real(p.rows);
   const double gathering = loads * kFewColumns * lines / product.device.gpu->multiprocessors;
   const double clocks = std::max(gathering, 700 * real(ceil_div(p.longest_row, 128)));
-  const double reading = real(p.nnz) * (4 + element_bytes(p.dtype)) / kBytesPerMicrosecond;
-  return 3 + std::max(reading, clocks / kClocksPerMicrosecond);
+  const double reading = real(p.nnz) * (4 + element_bytes(p.dtype)) / product.device.gpu->bytes();
+  return 3 + std::max(reading, clocks / product.device.gpu->clocks());
 }
 
 constexpr Path kPaths[] = {

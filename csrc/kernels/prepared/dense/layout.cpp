@@ -24,7 +24,8 @@ bool can_split(const Product& product) {
 
 // The input is split in a pass of its own, which moves ten bytes for each element.
 double fused_time(const Product& product, const fused::Choice& choice) {
-  return 2 + 10 * real(product.problem.inner) * columns(product.problem) / kBytesPerMicrosecond +
+  return 2 +
+         10 * real(product.problem.inner) * columns(product.problem) / product.device.gpu->bytes() +
          choice.time;
 }
 
@@ -33,17 +34,11 @@ double split_time(const Product& product) {
   return choice ? fused_time(product, *choice) : tile_kernel_time(product, 1);
 }
 
-// At 4096 x 4096 x 4096, an H100 makes 4.3e8 products a microsecond in bfloat16, 2.2e8 in TF32 and
-// 2.7e7 in float32.
-double cublas_time(const csr::Problem& p, bool tf32) {
-  const int bytes = element_bytes(p.dtype);
-  const bool plain_float = p.dtype == DType::kFloat32 && !tf32;
-  const double products_per_microsecond = bytes == 2                  ? 4e8
-                                          : plain_float || bytes == 8 ? 2.6e7
-                                                                      : 2e8;
-  const double reading = dense_elements(p) * bytes / kBytesPerMicrosecond;
+double cublas_time(const csr::Problem& p, const Gpu& gpu, bool tf32) {
+  const bool plain_float = p.dtype == DType::kFloat32 && !(tf32 && gpu.has_tf32());
+  const double reading = dense_elements(p) * element_bytes(p.dtype) / gpu.bytes();
   const double n = columns(p);
-  const double multiplying = dense_elements(p) * n / products_per_microsecond;
+  const double multiplying = dense_elements(p) * n / gpu.products(p.dtype, tf32);
   if (!plain_float) return 3 + std::max(reading, multiplying);
   // SGEMM is far from both limits on a few columns: at 4096 x 4096 and 16 columns it takes 53 us,
   // where reading takes 25.
@@ -58,7 +53,7 @@ bool suits_pytorch(const Product& product) {
 double pytorch_time(const Product& product) {
   const csr::Problem& p = product.problem;
   if (!product.device.gpu) return dense_time_on_cpu(p, product.device);
-  return cublas_time(p, product.device.tf32) * 132 / product.device.gpu->multiprocessors;
+  return cublas_time(p, *product.device.gpu, product.device.tf32);
 }
 
 constexpr Path kPaths[] = {{"split", can_split, split_time, SPMM_IF_CUDA(run_split)},
