@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <functional>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -27,6 +28,9 @@ using spgemm::Stretch;
 // With fewer products, rows and wanted entries than this, waking a thread costs more than it saves.
 // An estimate.
 constexpr int64_t kWorkPerThread = 1 << 15;
+
+// Rows of b are asked for so many entries of a ahead, and their pointers twice as far. An estimate.
+constexpr int64_t kSourcesAhead = 8;
 
 // The first row from `row` to `end` that has entries, or `end`.
 int64_t next_filled_row(const Matrix& m, int64_t row, int64_t end) {
@@ -66,6 +70,13 @@ inline int64_t for_each_source(const Problem& p, int64_t row, const Visit& visit
   const Stretch entries = row_of(p.a, row);
   int64_t products = 0;
   for (int64_t entry = entries.begin; entry < entries.end; ++entry) {
+    if (entry + 2 * kSourcesAhead < p.a.nnz) {
+      const int64_t latest = index_at(p.a.col, entry + 2 * kSourcesAhead);
+      prefetch(static_cast<const int32_t*>(p.b.crow.data), p.b.crow.is_int64 ? 2 * latest : latest);
+      const int64_t later = index_at(p.b.crow, index_at(p.a.col, entry + kSourcesAhead));
+      prefetch(static_cast<const int32_t*>(p.b.col.data), later);
+      prefetch(static_cast<const char*>(p.b.values), later * element_bytes(p.dtype));
+    }
     const Stretch source = row_of(p.b, index_at(p.a.col, entry));
     visit(entry, source);
     products += source.length();
@@ -283,11 +294,14 @@ class PatternFiller {
 }  // namespace
 
 double count_products(const Problem& p) {
-  double products = 0;
-  for (int64_t entry = 0; entry < p.a.nnz; ++entry) {
-    products += static_cast<double>(row_of(p.b, index_at(p.a.col, entry)).length());
-  }
-  return products;
+  const auto count = [&](int64_t begin, int64_t end, double /*zero*/) {
+    uint64_t products = 0;  // of under 2^32 for each entry
+    for (int64_t entry = begin; entry < end; ++entry) {
+      products += row_of(p.b, index_at(p.a.col, entry)).length();
+    }
+    return static_cast<double>(products);
+  };
+  return at::parallel_reduce(0, p.a.nnz, kWorkPerThread, 0.0, count, std::plus());
 }
 
 int64_t least_entries(const Problem& p) {
