@@ -1,4 +1,4 @@
-# docs/benchmarks.md: PyTorch's other sparse layouts, and a dense matrix times a prepared one.
+# docs/performance.md: PyTorch's other sparse layouts, and a dense matrix times a prepared one.
 - {op: coo_mm, matrix: real, width: [1, 32, 256], eager: true}
 - {op: times_prepared, matrix: real, width: [1, 64], eager: true}
 - {op: csc_mm, matrix: [real/cora, real/rajat01, rmat16], width: 32, eager: true}

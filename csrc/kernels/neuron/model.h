@@ -1,4 +1,4 @@
-// The one model of a neuron, for the host and the device. docs/spikes.md has its equations.
+// The one model of a neuron, for the host and the device. docs/neurons.md has its equations.
 //
 // The operators' options, their checks, the state and every kernel follow the tables here. So a new
 // parameter or variable needs its row, and its lines in `step`.
