@@ -63,7 +63,8 @@ bool widens_weights(const spike::Problem& p) {
 
 bool scanning_pays(const tile::Problem& p) {
   const bool is_adjacent = p.a.row_stride == 1 || p.a.col_stride == 1;
-  const double scanning = kCall + real(p.inner) * p.width * (is_adjacent ? 0.15 : 1);
+  const double tiles = real(p.steps()) * p.strips();
+  const double scanning = kCall + 12 * tiles + real(p.inner) * p.width * (is_adjacent ? 0.15 : 1);
   return 6 * scanning < dense_time(p.dtype, p.rows, p.inner, p.width);
 }
 

@@ -71,11 +71,11 @@ class Walker {
     for (int head = 0; head < p_.heads; ++head) {
       const Scalar scale = total_.softmax[head].reciprocal();
       T* out = static_cast<T*>(p_.out) + (row * p_.heads + head) * p_.width;
-      for (int feature = 0; feature < p_.width; feature += kNarrow) {
-        Vector<T, kNarrow> sums;
-        Isa::template load<kNarrow>(sums, sums_of(total_, head) + feature);
-        Isa::template store<kNarrow>(out + feature, scale * sums);
-      }
+      for_rest(0, p_.width, [&](auto lanes, int feature) {
+        Vector<T, lanes.value> sums;
+        Isa::template load<lanes.value>(sums, sums_of(total_, head) + feature);
+        Isa::template store<lanes.value>(out + feature, scale * sums);
+      });
     }
   }
 
@@ -83,7 +83,7 @@ class Walker {
   using Scalar = Accumulator<T>;
   using Softmax = attention::Softmax<Scalar>;
 
-  // Features are taken in pairs of wide vectors, and what is left in narrow ones.
+  // Features are taken in pairs of wide vectors, and what is left in narrow ones and singly.
   static constexpr int kNarrow = kVectorBytes / sizeof(T);
   static constexpr int kWide = std::max<int>(Isa::kBytes / sizeof(Scalar), kNarrow);
   static constexpr int kBlockEntries = 32;  // these two are estimates
@@ -97,6 +97,15 @@ class Walker {
     std::vector<Softmax> softmax;
     std::vector<Scalar> sums;
   };
+
+  // Calls `body` with a constant for the lanes, and the first of their features.
+  template <typename Body>
+  static void for_rest(int feature, int end, const Body& body) {
+    for (; feature + kNarrow <= end; feature += kNarrow) {
+      body(std::integral_constant<int, kNarrow>{}, feature);
+    }
+    for (; feature < end; ++feature) body(std::integral_constant<int, 1>{}, feature);
+  }
 
   static const T* at(const Heads& operand, int64_t row, int head) {
     return static_cast<const T*>(operand.data) + row * operand.row_stride +
@@ -126,6 +135,12 @@ class Walker {
   template <typename V>
   void make_leaky(V& x) const {
     x = x > 0 ? x : p_.slope.as<Scalar>() * x;
+  }
+
+  void make_leaky(Vector<T, 1>& x) const {
+    Vector<Scalar, kVectorBytes / sizeof(Scalar)> lanes{x[0]};
+    make_leaky(lanes);
+    x[0] = lanes[0];
   }
 
   template <Score kScore, int kLanes>
@@ -158,10 +173,14 @@ class Walker {
     Vector<T, kNarrow> sums[kWide / kNarrow];
     std::memcpy(sums, wide, sizeof(sums));
     if constexpr (kWide > kNarrow) sums[0] += sums[1];
-    for (; feature < p_.depth; feature += kNarrow) {
+    for (; feature + kNarrow <= p_.depth; feature += kNarrow) {
       add_features<kScore, kNarrow>(sums[0], query + feature, key + feature, weight + feature);
     }
-    Scalar sum = 0;
+    Vector<T, 1> rest{};
+    for (; feature < p_.depth; ++feature) {
+      add_features<kScore, 1>(rest, query + feature, key + feature, weight + feature);
+    }
+    Scalar sum = rest[0];
     for (int i = 0; i < kNarrow / 2; ++i) sum += sums[0][i] + sums[0][i + kNarrow / 2];
     return sum;
   }
@@ -171,9 +190,8 @@ class Walker {
       return p_.scale.as<Scalar>() * sum_of_features<Score::kDot>(row, column, head) + bias;
     }
     if (p_.score == Score::kGatV2) return sum_of_features<Score::kGatV2>(row, column, head) + bias;
-    Vector<Scalar, kVectorBytes / sizeof(Scalar)> sum{
-        static_cast<Scalar>(*at(p_.query, row, head)) +
-        static_cast<Scalar>(*at(p_.key, column, head)) + bias};
+    Vector<T, 1> sum{static_cast<Scalar>(*at(p_.query, row, head)) +
+                     static_cast<Scalar>(*at(p_.key, column, head)) + bias};
     make_leaky(sum);
     return sum[0];
   }
@@ -225,9 +243,9 @@ class Walker {
       for (; feature + 2 * kWide <= p_.width; feature += 2 * kWide) {
         sum_values<2, kWide>(part, first, count, head, feature);
       }
-      for (; feature < p_.width; feature += kNarrow) {
-        sum_values<1, kNarrow>(part, first, count, head, feature);
-      }
+      for_rest(feature, p_.width, [&](auto lanes, int own) {
+        sum_values<1, lanes.value>(part, first, count, head, own);
+      });
     }
   }
 

@@ -4,6 +4,7 @@
 // up to eight vectors that stay in registers while its entries go by; narrower strips finish the
 // width. Bound by the cache level that serves the gather from b.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "kernels/cpu/kernels.h"
@@ -23,10 +24,18 @@ class Rows {
       : p_(p), item_(item), in_(p, item), sign_(p.reduce == Reduce::kMin ? -1 : 1) {}
 
   void multiply(int64_t first_row, int64_t end_row) {
+    const bool leaves_zeros = p_.input.data == nullptr && p_.out_row_stride == p_.width &&
+                              std::isfinite(static_cast<Scalar>(p_.alpha));
     end_ = index_at(p_.crow, item_, first_row);
     for (row_ = first_row; row_ < end_row; ++row_) {
+      const int64_t first = row_;
       begin_ = end_;
       end_ = index_at(p_.crow, item_, row_ + 1);
+      if (begin_ == end_ && leaves_zeros) {
+        while (row_ + 1 < end_row && index_at(p_.crow, item_, row_ + 2) == end_) ++row_;
+        clear(first, row_ + 1);
+        continue;
+      }
       scale_ = sign_ * static_cast<Scalar>(p_.alpha);
       if (p_.reduce == Reduce::kMean && end_ > begin_) scale_ /= static_cast<Scalar>(end_ - begin_);
       strips<kStripVectors, Isa::kBytes / sizeof(Scalar)>(0);
@@ -35,6 +44,11 @@ class Rows {
 
  private:
   using Scalar = Accumulator<T>;
+
+  void clear(int64_t first_row, int64_t end_row) const {
+    T* out = static_cast<T*>(p_.out) + item_ * p_.out_batch_stride;
+    std::fill(out + first_row * p_.width, out + end_row * p_.width, T{});
+  }
 
   template <int kVectors, int kLanes>
   void strips(int64_t column) const {

@@ -76,7 +76,7 @@ DenseShape expand_shape(const Problem& p, const Gpu& gpu, int generation,
   const double expanding =
       std::max((turns * real(p.nnz) * (4 + bytes) + elements * bytes) / gpu.bytes(),
                0.35 * turns * real(p.rows) / gpu.multiprocessors);
-  const double rate = 0.99 * gpu.products(p.dtype);
+  const double rate = 0.99 * gpu.products(p.dtype);  // as fitted
   const double reading = (elements + slabs * real(p.inner) * real(p.width)) * bytes / gpu.bytes();
   const double multiplying =
       p.dtype == DType::kFloat32

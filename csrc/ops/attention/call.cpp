@@ -49,7 +49,8 @@ class AttentionCall {
   }
 
   int padded(int64_t features) const {
-    const int64_t whole = round_up(features, vector_elements(problem.pattern.dtype));
+    const int64_t whole =
+        on_cpu() ? features : round_up(features, vector_elements(problem.pattern.dtype));
     TORCH_CHECK(whole <= attention::kMostRowElements / std::max(problem.heads, 1), op_,
                 ": expected at most ", attention::kMostRowElements, " features over all heads, ",
                 "but got ", problem.heads, " heads of ", features);
@@ -64,7 +65,8 @@ class AttentionCall {
     return {x.const_data_ptr(), stride_of(x, 0, 0), has_heads() ? x.stride(1) : 0};
   }
 
-  // Features that are not whole, aligned vectors are copied, and padded with zeros.
+  // Features that are not adjacent are copied. A GPU also needs whole, aligned vectors, and gets a
+  // copy that is padded with zeros.
   Heads vectors(Named operand, std::optional<int64_t> rows, int64_t features) {
     check_shape(operand, shape(rows, features));
     const auto describe = [&](const Tensor& x) {
@@ -73,6 +75,7 @@ class AttentionCall {
     };
     const Heads own = describe(operand.tensor);
     const Dense lines{own.data, own.row_stride, own.head_stride, operand.tensor.stride(-1)};
+    if (on_cpu() && stride_of(operand.tensor, -1, 1) == 1) return own;
     if (has_vector_rows(lines, features, problem.pattern.dtype) && has_near_rows(operand.tensor))
       return own;
     const Tensor copy = operand.tensor.new_zeros(shape(rows, padded(features)));
@@ -100,6 +103,8 @@ class AttentionCall {
   static bool has_near_rows(const Tensor& x) {
     return stride_of(x, 0, 0) <= UINT32_MAX / x.element_size();
   }
+
+  bool on_cpu() const { return like_.tensor.is_cpu(); }
 
   bool has_heads() const { return like_.tensor.dim() == 3; }
 
