@@ -64,7 +64,8 @@ double share_of_nonzeros(const Activations& x) {
     int found = 0;
     for (uint32_t i = 0; i < kPlaces; ++i) {
       const int64_t row = x.rows * i / kPlaces;
-      const int64_t column = x.columns * int64_t{i * 0x9e3779b9U} >> 32;
+      const uint32_t fraction = i * 0x9e3779b9U;  // of 2^32, in steps of the golden ratio
+      const int64_t column = x.columns * fraction >> 32;
       found += is_nonzero(data[row * x.matrix.row_stride + column * x.matrix.col_stride]);
     }
     return 1.0 * found / kPlaces;

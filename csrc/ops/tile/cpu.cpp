@@ -21,11 +21,14 @@ Tensor live_tiles(const char* op, const Tensor& a, int64_t tile) {
 Tensor gathered(const Tensor& matrix, int64_t dim, const std::vector<cpu::Span>& runs) {
   if (runs.empty()) return matrix.narrow(dim, 0, 0);
   if (runs.size() == 1) return matrix.slice(dim, runs[0].begin, runs[0].end);
-  if (matrix.stride(0) < matrix.stride(1)) return gathered(matrix.t(), 1 - dim, runs).t();
+  const bool by_columns = matrix.stride(0) < matrix.stride(1);
+  const Tensor lines = by_columns ? matrix.t() : matrix;
+  const int64_t along = by_columns ? 1 - dim : dim;
   std::vector<Tensor> parts;
   parts.reserve(runs.size());
-  for (const auto [begin, end] : runs) parts.push_back(matrix.slice(dim, begin, end));
-  return at::cat(parts, dim);
+  for (const auto [begin, end] : runs) parts.push_back(lines.slice(along, begin, end));
+  const Tensor copy = at::cat(parts, along);
+  return by_columns ? copy.t() : copy;
 }
 
 // One product for each strip, over the rows of `a` that are live in it; or one for all.
