@@ -59,6 +59,9 @@ SPMM_HOST_DEVICE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + 
 
 SPMM_HOST_DEVICE constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
 
+// A count, for a cost model.
+constexpr double real(int64_t count) { return static_cast<double>(count); }
+
 // The smallest power of two that is at least `wanted`, but no more than `limit`.
 constexpr int power_of_two_up_to(int64_t wanted, int limit) {
   int power = 1;

@@ -12,8 +12,6 @@ namespace {
 constexpr double kByte = 0.02;  // read from the last cache
 constexpr double kCall = 4000;  // of an ATen operator, with its allocations
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 // For [rows, inner] times [inner, width].
 double dense_time(DType dtype, double rows, double inner, double width) {
   const double moved = (rows * inner + inner * width + rows * width) * element_bytes(dtype);

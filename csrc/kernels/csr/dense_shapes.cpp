@@ -13,8 +13,6 @@ namespace {
 
 constexpr double kLaunch = 1.7;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 bool can_be_direct(const Problem& p) {
   return p.is_plain_sum() && p.has_aligned_output(vector_elements(p.dtype), element_bytes(p.dtype));
 }

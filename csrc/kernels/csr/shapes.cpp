@@ -34,8 +34,6 @@ int power_of_two(const Overrides& overrides, Setting which, int own, int least, 
   return static_cast<int>(value);
 }
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 // Copying b costs about four gathers of each of its rows, and saves most where its columns are not
 // adjacent: there every element gathered in place costs a whole sector. The thresholds are the
 // least columns, multiplications, and entries for each row of b. With the copy, uniform4096x40 at

@@ -15,8 +15,6 @@ constexpr int kTileColumns = 64;
 // The most columns of b on the path "few".
 constexpr int kFewColumns = 4;
 
-inline double real(int64_t count) { return static_cast<double>(count); }
-
 // The columns of b, over all items of its batch.
 inline double columns(const csr::Problem& p) { return real(p.width * p.batch); }
 
