@@ -3,6 +3,7 @@
 import pytest
 import torch
 from layout_support import A100, B200, H100, RTX_4090, RTX_5090, T4
+from neuron_support import eighths, weights
 
 from bench.precision import precision_setting
 from torch_spmm._card import Card
@@ -92,6 +93,14 @@ def test_tiles_take_six_products_only_where_they_are_cheaper():
     assert cards_where(splits) == {"A100", "H100", "B200"}
 
 
+@pytest.mark.parametrize(
+    ("rows", "inner", "width"), [(10, 1 << 18, 1), (10, 1 << 18, 256), (4096, 4095, 1)]
+)
+def test_no_card_skips_tiles_in_a_thin_product(rows, inner, width):
+    operands = meta(rows, inner), meta(width, inner).t()
+    assert not cards_where(lambda card: ops._tile_explain(*operands, False, *card)[0] != "cublas")
+
+
 def test_a_dense_layer_keeps_sgemm_without_hoppers_kernels():
     def leaves_sgemm(card):
         sgemm = time_of("dense", torch.float32, card._replace(generation=0))
@@ -109,3 +118,23 @@ def test_csr_mm_expands_only_where_the_tensor_cores_win(dtype, full, expected):
     indices = meta(SIZE + 1, dtype=torch.int32), meta(nnz, dtype=torch.int32)
     operands = *indices, meta(nnz, dtype=dtype), meta(SIZE, SIZE, dtype=dtype)
     assert cards_where(lambda card: ops._csr_explain(*operands, *card)[0] == "expand") == expected
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("layout", [torch.strided, torch.sparse_csr], ids=str)
+def test_kernels_that_fill_the_card_fit_a_context_with_a_part_of_it(layout):
+    weight, x = weights(2048, "cuda"), eighths(6, 40, 2048, device="cuda")
+    weight = weight if layout == torch.strided else weight.to_sparse_csr()
+
+    def results():
+        spikes = ops.recurrent_lif(x, weight, 0.5, 1.0)[0]
+        return spikes.cpu(), ops.spike_mm(spikes[-1], weight, "events").cpu()
+
+    expected, part = results(), torch.cuda.green_contexts.GreenContext.create(16, 0)
+    with torch.cuda.stream(part.Stream()):
+        assert all(map(torch.equal, results(), expected))
+    part.set_context()
+    try:
+        assert all(map(torch.equal, results(), expected))
+    finally:
+        part.pop_context()

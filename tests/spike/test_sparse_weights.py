@@ -19,7 +19,6 @@ def sparse_weight(rows, columns, device, dtype=torch.float32):
     return (torch.randn(rows, columns) * (torch.rand(rows, columns) < 0.1)).to(device, dtype)
 
 
-@pytest.mark.kernels
 @each_path
 @pytest.mark.parametrize("shape", [(1, 700), (3, 5, 300), (200, 40), (0, 9), (4, 0)], ids=str)
 def test_against_float64(device, dtype, shape, path):

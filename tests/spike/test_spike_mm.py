@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from layout_support import H100
 from support import assert_equal, poison_free_memory, random_dense, small_a
-from tile_support import assert_matmul, marked, stored
+from tile_support import assert_matmul, stored
 
 import torch_spmm
 from torch_spmm.nn import SpikeLinear
@@ -32,8 +32,7 @@ def test_spike_types_and_counts(device, kernel, kind):
         assert_equal(result, [expected, 0, 0])
 
 
-@pytest.mark.kernels
-@pytest.mark.parametrize("kernel", marked(["events", "tensor", "tile"]))
+@pytest.mark.parametrize("kernel", ["events", "tensor", "tile"])
 @pytest.mark.parametrize("ways", ["nn", "tt", ("unaligned", "spaced")], ids=str)
 def test_graded_spikes_and_any_strides(device, dtype, kernel, ways):
     spikes = _spikes((270, 141), 0.2, device, dtype)
@@ -46,7 +45,6 @@ def test_graded_spikes_and_any_strides(device, dtype, kernel, ways):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize("kind", [torch.bool, torch.float32])
 def test_stacked_terms_of_an_odd_width(kind):
     """cuBLAS writes such a result with plain stores, which every sanitizer can follow."""
@@ -57,10 +55,11 @@ def test_stacked_terms_of_an_odd_width(kind):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize("order", ["n", "t"])
 @pytest.mark.parametrize(
-    "shape", [(1, 2, 2), (33, 130, 70), (250, 1094, 2050), (500, 4100, 2052)], ids=str
+    "shape",
+    [(1, 2, 2), (33, 130, 70), (250, 260, 4098), (250, 1094, 2050), (500, 4100, 2052)],
+    ids=str,
 )
 def test_terms_that_are_made_in_registers(order, shape):
     """On Hopper, these take each size of block of the fused kernel."""
@@ -132,6 +131,22 @@ def test_events_leave_out_the_weights_of_silent_inputs(device):
     assert_equal(spike_mm(torch.tensor([False, True], device=device), weight, "events"), [1, 2])
 
 
+@pytest.mark.parametrize(
+    ("batch", "inner", "width"),
+    [(2, 70, 8), (11, 4700, 72), (9, 600, 37), (3, 1100, 13_000), (4, 50, 6601), (30, 513, 1608)],
+)
+def test_events_where_most_inputs_fire(device, dtype, batch, inner, width):
+    """On a GPU, rows then share the weights. Those of silent inputs are still left out."""
+    spikes = random_dense(batch, inner, device=device, dtype=dtype).abs() + 1
+    weight, bias = (random_dense(*e, device=device, dtype=dtype) for e in ([inner, width], [width]))
+    spikes[:, 5] = 0
+    broken = weight.index_fill(0, torch.tensor(5, device=device), torch.nan)
+    for given in (spikes, spikes.to(torch.uint8)):
+        poison_free_memory(device, batch * width)
+        result = torch.ops.spmm._spike_product(given, broken, bias, "none", "events")
+        assert_matmul(result, given.to(dtype), weight, input=bias)
+
+
 def test_leading_dimensions_and_csr(device):
     spikes, weight = (
         _spikes((4, 5, 30), 0.2, device, torch.bool),
@@ -155,8 +170,7 @@ def _check(layer, linear, x):
     torch.testing.assert_close(layer(x), linear(x), rtol=slack, atol=slack)
 
 
-@pytest.mark.kernels
-@pytest.mark.parametrize("path", marked(SpikeLinear.paths))
+@pytest.mark.parametrize("path", SpikeLinear.paths)
 def test_the_layer_on_every_path(device, dtype, path):
     linear, layer = _pair(device, dtype, activation="relu")
     layer.path = path
@@ -242,9 +256,13 @@ def test_bad_input(device):
     [
         (32, 4096, 4096, torch.float32, 90, "events"),
         (33, 4096, 4096, torch.float32, 90, "dense"),
-        (4, 4096, 4096, torch.bfloat16, 90, "events"),
-        (5, 4096, 4096, torch.bfloat16, 90, "dense"),
+        (2, 4096, 4096, torch.bfloat16, 90, "events"),
+        (4, 4096, 4096, torch.bfloat16, 90, "dense"),  # too slow if all fire
+        (4, 1024, 1024, torch.bfloat16, 90, "events"),
+        (5, 1024, 1024, torch.bfloat16, 90, "dense"),
         (1, 64, 64, torch.float32, 90, "dense"),
+        (1, 1 << 18, 10, torch.float32, 90, "dense"),  # one block would take all inputs
+        (8, 9, 1 << 22, torch.float32, 90, "dense"),
         (256, 4096, 4096, torch.float32, 90, "tensor"),
         (256, 4096, 4096, torch.float32, 80, "tensor"),
         (256, 4096, 4096, torch.float32, 75, "dense"),

@@ -105,25 +105,16 @@ void launch(const char* name, void (*kernel)(Parameters...), const LaunchShape& 
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
 }
 
-// The most blocks that `launch_resident` can start.
-template <typename Kernel>
-int64_t resident_blocks(Kernel* kernel, int threads, const Gpu& gpu) {
-  int per_multiprocessor = 0;
-  check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, kernel, threads, 0),
-             "sizing a persistent kernel");
-  return int64_t{per_multiprocessor} * gpu.multiprocessors;
-}
-
-// Launches a kernel whose blocks wait for each other: all are on the chip together, and start after
-// the kernel before has ended.
-template <typename... Parameters, typename... Arguments>
-void launch_resident(const char* name, void (*kernel)(Parameters...), const LaunchShape& shape,
-                     cudaStream_t stream, const Arguments&... arguments) {
-  cudaLaunchAttribute together{};
-  together.id = cudaLaunchAttributeCooperative;
-  together.val.cooperative = 1;
-  const cudaLaunchConfig_t config = launch_config(shape, stream, &together, 1);
-  check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), name);
+// A function of the driver as of that CUDA version, or null if the driver lacks it. It is looked up
+// through the runtime, so that the library loads where there is no driver.
+template <typename Function>
+Function* driver_function(const char* name, unsigned version) {
+  void* function = nullptr;
+  if (cudaGetDriverEntryPointByVersion(name, &function, version, cudaEnableDefault) !=
+      cudaSuccess) {
+    cudaGetLastError();
+  }
+  return reinterpret_cast<Function*>(function);
 }
 
 }  // namespace spmm

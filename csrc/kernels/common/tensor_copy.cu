@@ -7,19 +7,6 @@
 namespace spmm {
 namespace {
 
-using Encoder = decltype(cuTensorMapEncodeTiled);
-
-// The driver's function is looked up through the runtime, so that the library loads where there is
-// no driver.
-Encoder* find_encoder() {
-  void* function = nullptr;
-  check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                              cudaEnableDefault),
-             "finding cuTensorMapEncodeTiled");
-  if (function == nullptr) throw std::runtime_error("torch_spmm: the CUDA driver is too old");
-  return reinterpret_cast<Encoder*>(function);
-}
-
 CUtensorMapDataType data_type(const Lines& lines, const Box& box) {
   if (box.rounds_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   return lines.element_bytes == 8   ? CU_TENSOR_MAP_DATA_TYPE_UINT64
@@ -30,7 +17,9 @@ CUtensorMapDataType data_type(const Lines& lines, const Box& box) {
 }  // namespace
 
 CUtensorMap make_tensor_map(const Lines& lines, const Box& box) {
-  static Encoder* const encode = find_encoder();
+  static auto* const encode =
+      driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled", 12000);
+  if (encode == nullptr) throw std::runtime_error("torch_spmm: the CUDA driver is too old");
   // The driver needs a current context, which a new thread lacks until the runtime sets it.
   check_cuda(cudaSetDevice(current_device()), "cudaSetDevice");
 

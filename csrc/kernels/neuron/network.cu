@@ -9,7 +9,7 @@
 // Needs all its blocks on the chip together.
 #include <cooperative_groups.h>
 
-#include "kernels/common/launch.cuh"
+#include "kernels/common/resident.cuh"
 #include "kernels/neuron/kernels.h"
 #include "kernels/neuron/record.cuh"
 #include "kernels/spike/fired_rows.cuh"
@@ -201,7 +201,8 @@ void start(const Sequence& s, const Recurrence& r, const Gpu& gpu, const Context
   const auto kernel = network_kernel<T, kCount>;
   const int64_t items = s.batch * ceil_div(s.width, kThreads);
   // Every block takes as many items, and a smaller grid has a faster barrier.
-  const dim3 grid(ceil_div(items, ceil_div(items, resident_blocks(kernel, kThreads, gpu))));
+  const dim3 grid(
+      ceil_div(items, ceil_div(items, resident_blocks(kernel, kThreads, gpu, context.stream))));
   launch_resident("the network kernel", kernel, {grid, kThreads}, context.stream, s, r, ring,
                   survey);
 }

@@ -11,7 +11,7 @@
 // all its blocks on the chip together.
 #include <bit>
 
-#include "kernels/common/launch.cuh"
+#include "kernels/common/resident.cuh"
 #include "kernels/neuron/kernels.h"
 #include "kernels/neuron/record.cuh"
 #include "kernels/spike/sparse_gather.cuh"
@@ -83,6 +83,9 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && N < 8 && kCount < k
   const int width = static_cast<int>(s.width);
   const auto batch = static_cast<unsigned>(s.batch);
   const unsigned items = batch * ((width + slab - 1) / slab);
+  const bool stays = items <= gridDim.x;  // with one item, which then never leaves the registers
+  Parameters<Scalar> p = {};
+  Scalar state[kCount] = {};
 
 #pragma unroll 1
   for (int now = 0; now < s.steps; ++now) {
@@ -94,11 +97,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && N < 8 && kCount < k
       const int64_t neuron = row * width + column;
       const bool has_neuron = threadIdx.x < slab && column < width;
       // These are on their way while the spikes are awaited.
-      Parameters<Scalar> p = {};
-      Scalar state[kCount] = {};
-      T given{};
-      if (has_neuron) {
-        given = load_global<T>(dense_input<T>(s, now, row, column));
+      const T given = has_neuron ? load_global<T>(dense_input<T>(s, now, row, column)) : T{};
+      if (has_neuron && (now == 0 || !stays)) {
         s.load_state(state, neuron, now == 0);
         for (int i = 0; i < kParameters; ++i) {
           if (!kIsLean || (kUsualTensors >> i & 1) != 0) p[i] = s.parameters[i].at<Scalar>(neuron);
@@ -128,7 +128,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && N < 8 && kCount < k
       if (!has_neuron) continue;
 
       if (threadIdx.x % kWarp == 0) exchange.publish(now, row, column / kWarp, bits);
-      s.store_state(state, neuron);
+      if (!stays || now + 1 == s.steps) s.store_state(state, neuron);
       s.trace(state, now * s.neurons() + neuron);
       record<T>(s, r, now, 1, neuron, fired);
     }
@@ -138,9 +138,9 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && N < 8 && kCount < k
 template <typename T, int N, int kCount>
 void start(const Sequence& s, const Recurrence& r, const Gpu& gpu, const Context& context) {
   const auto kernel = recurrent_kernel<T, N, kCount>;
-  const int64_t resident = resident_blocks(kernel, kThreads, gpu);
+  const int64_t resident = resident_blocks(kernel, kThreads, gpu, context.stream);
   // Every slab of CSR weights goes through the whole of each row, so those are as wide as can be.
-  int slab = N == 0 ? kThreads : spike::slab_columns(s.batch, s.width, N, gpu);
+  int slab = N == 0 ? kThreads : spike::slab_columns(s.batch, s.width, gpu);
   if (slab < kThreads && s.batch * ceil_div(s.width, slab) > resident) slab *= 2;
   const dim3 grid(std::min(s.batch * ceil_div(s.width, slab), resident));
   const auto slots = std::bit_ceil<unsigned>(std::min(2 * int64_t{r.delay}, s.steps));

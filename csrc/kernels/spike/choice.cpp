@@ -17,6 +17,25 @@ constexpr int64_t kUnslicedInputs = 4096;
 constexpr int64_t kLargeTerms = 2048;
 constexpr int64_t kSmallTerms = 32 * kLargeTerms;
 
+// Whether events would take about 1.5 times the dense product's time at most, even if every input
+// fired. Fitted to 1800 random shapes on an H200, in microseconds.
+bool events_are_safe(const Problem& p, const Gpu& gpu) {
+  const int bytes = element_bytes(p.dtype);
+  const double batch = real(p.batch);
+  const double line = real(p.inner) * bytes, weights = line * p.width;
+  const double streaming = weights / gpu.bytes();
+  // One block goes through all inputs for its columns, and rows share their reads only in patches.
+  const double reads = bytes == 2 ? batch : std::min(batch, 3 + batch / 14);
+  const double gathering = std::max(1e-3 * line, reads * weights / (4.3e4 * gpu.multiprocessors));
+  const double slowdown =
+      has_vector_rows(p.weight, p.width, p.dtype) ? 1 : std::max(9.0 / bytes, 2.0);
+  const double worst = 3.6 + 1.5e-5 * batch * p.width +
+                       std::max(streaming, slowdown * gathering / gpu.clock_ratio());
+  // Off the tensor cores, each of the first rows slows cuBLAS down.
+  const double rows = bytes == 2 ? 0 : std::min(batch, 8.0);
+  return worst < 1.5 * (3.5 + rows / 2 + streaming * (0.8 + rows / 9));
+}
+
 }  // namespace
 
 int64_t slice_end(int64_t inner, int64_t begin) {
@@ -50,6 +69,22 @@ int64_t slab_rows(const Problem& p, int64_t bytes_per_row) {
 
 int64_t slab_columns(const Problem& p) { return even_slab(p.width, 2 * stacked_inner(p.inner), 8); }
 
+Patches choose_patches(const Problem& p, const Gpu& gpu) {
+  Patches patches{};
+  patches.down = p.batch > kLaneRows ? 2 : 1;
+  const int64_t rows = ceil_div(p.batch, int64_t{kLaneRows} * patches.down);
+  const int64_t lanes = ceil_div(p.width, vector_elements(p.dtype));
+  patches.across = 16 / patches.down;
+  while (patches.across > 4 &&
+         2 * rows * ceil_div(lanes, patches.across) < 3 * int64_t{gpu.multiprocessors}) {
+    patches.across /= 2;
+  }
+  // In what events take for a row in which all fire; measured at 4096 x 4096 on an H200.
+  const double reads = 2.8 + 0.7 * real(ceil_div(p.batch, kLaneRows));
+  patches.rate = reads / real(p.batch);
+  return patches;
+}
+
 // At a few percent firing, 32 rows of spikes read about every weight once. An estimate.
 bool copies_for_events(const Problem& p) {
   const int64_t bytes = int64_t{p.inner} * p.width * element_bytes(p.dtype);
@@ -58,10 +93,10 @@ bool copies_for_events(const Problem& p) {
 
 Choice choose(const Problem& p, const Gpu& gpu, int generation, bool tf32) {
   const int64_t weights = int64_t{p.inner} * p.width;
-  // The rule cannot see the firing rate: at 50%, events on that many rows lose to the dense
-  // product. 2^18 weights are the fewest for which they are expected to pay.
   const int64_t few_rows = element_bytes(p.dtype) == 2 ? 4 : 32;
-  if (p.batch <= few_rows && weights >= 1 << 18 && p.weight.col_stride == 1) {
+  // On short sums and few weights, a launch takes longer than either product.
+  const bool is_large = p.inner >= 256 && weights >= 1 << 18;
+  if (p.batch <= few_rows && is_large && p.weight.col_stride == 1 && events_are_safe(p, gpu)) {
     return {Kernel::kEvents, "so few rows of spikes need only some rows of the weights"};
   }
   const double products = static_cast<double>(p.batch) * static_cast<double>(weights);

@@ -43,6 +43,19 @@ std::optional<fused::Choice> fused_choice(const Problem& problem, const Gpu& gpu
 int64_t slab_rows(const Problem& problem, int64_t bytes_per_row);
 int64_t slab_columns(const Problem& problem);
 
+// Where many inputs fire, a block of the event kernel multiplies a patch of the result at a time.
+// Each lane has kLaneRows rows of a vector's columns, and a team of lanes covers the patch. In half
+// precision that is no faster than events on the few rows that take them.
+constexpr int kLaneRows = 4;
+
+struct Patches {
+  int down;     // lanes of a team, 1 or 2
+  int across;   // a power of two; a team has at most 16 lanes
+  double rate;  // the share of firing inputs above which patches are faster; it may be over 1
+};
+
+Patches choose_patches(const Problem& problem, const Gpu& gpu);
+
 // Whether the events kernel gains by a copy of the weights whose rows are contiguous.
 bool copies_for_events(const Problem& problem);
 

@@ -17,9 +17,9 @@ constexpr int kPerThread = 16;  // inputs that a thread looks at in each chunk
 constexpr int kChunk = kThreads * kPerThread;
 
 // The widest slab that still leaves 1.5 blocks for each multiprocessor (an estimate), but at least
-// 32 columns and 8 vectors.
-inline int slab_columns(int64_t batch, int64_t width, int vector, const Gpu& gpu) {
-  int slab = std::max(kWarp, 8 * vector);
+// 32 columns.
+inline int slab_columns(int64_t batch, int64_t width, const Gpu& gpu) {
+  int slab = kWarp;
   while (slab < kThreads && slab < width &&
          2 * batch * ceil_div(width, 2 * slab) >= 3 * gpu.multiprocessors) {
     slab *= 2;
@@ -36,11 +36,15 @@ struct EventList {
     int total;
   };
 
-  // Finds places in the list for `count` events of each thread. The whole block calls this. The
-  // list may then be written; a barrier must follow that.
+  // Finds places in the list for `count` events of each thread, up to kPerThread. The whole block
+  // calls this. The list may then be written; a barrier must follow that.
   __device__ Places make_room(int count) {
     const int lane = lane_index();
-    const int before = sum_of_earlier_lanes(count);
+    int before = 0;  // votes do not wait for each other, as the shuffles of a scan would
+#pragma unroll
+    for (int bit = 1; bit <= kPerThread; bit *= 2) {
+      before += bit * __popc(__ballot_sync(kAllLanes, count & bit) & ~(kAllLanes << lane));
+    }
     if (lane == kWarp - 1) counts[threadIdx.x / kWarp] = before + count;
     __syncthreads();  // also ends the reading of the last list
     Places places{before, 0};
@@ -72,19 +76,20 @@ class SlabSum {
   template <typename Value>
   __device__ void add(const EventList& list, int events, int first_input, Value&& value) {
     constexpr int kInFlight = 8;  // rows of the weights that a lane loads at a time; an estimate
-    const int teams = kThreads / across_;
+    const int shift = __ffs(across_) - 1, teams = kThreads >> shift;
     if (kMovesSums && first_input > 0) move_sums(first_input == kChunk);
     const T* chunk = first_ + first_input * row_stride_;
 #pragma unroll 1
-    for (int first = threadIdx.x / across_; first < events; first += kInFlight * teams) {
+    for (int first = threadIdx.x >> shift; first < events; first += kInFlight * teams) {
       // Unset, these would hold registers through outer loops; as halves, each load would be
       // awaited.
       using Bits = Word<sizeof(T) * N>;
       Bits rows[kInFlight] = {};
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        const int event = first + i * teams;
-        if (event < events) rows[i] = load_once<Bits>(chunk + list.inputs[event] * row_stride_);
+        // Past the last event this is never used, but still within the list.
+        const T* row = pinned(chunk + list.inputs[first + i * teams] * row_stride_);
+        if (first + i * teams < events) rows[i] = load_once<Bits>(row);
       }
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
@@ -103,8 +108,10 @@ class SlabSum {
     __syncthreads();
     Scalar sum = 0;
     if (threadIdx.x >= across_ * N) return sum;
-    for (int holder = threadIdx.x / N; holder < kThreads; holder += max(across_, kWarp)) {
-      sum += exchange_[holder].at[threadIdx.x % N];
+#pragma unroll
+    for (int i = 0; i < kWarps; ++i) {
+      const int holder = threadIdx.x / N + i * max(across_, kWarp);
+      if (holder < kThreads) sum += exchange_[holder].at[threadIdx.x % N];
     }
     return sum;
   }

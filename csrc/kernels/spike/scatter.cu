@@ -7,7 +7,7 @@
 #include <cooperative_groups.h>
 
 #include "kernels/common/activation.cuh"
-#include "kernels/common/launch.cuh"
+#include "kernels/common/resident.cuh"
 #include "kernels/spike/fired_rows.cuh"
 #include "kernels/spike/fixed_point.cuh"
 #include "kernels/spike/kernels.h"
@@ -76,7 +76,7 @@ void run_scatter(const Problem& p, const csr::Problem& weight, const Gpu& gpu,
   const int64_t count = p.batch * p.width;
   const SumMemory memory(context.allocate(SumMemory::bytes(count)), count, weight.nnz);
   dispatch_dtype(p.dtype, [&]<typename T>(Type<T>) {
-    const int64_t resident = resident_blocks(scatter_kernel<T>, kThreads, gpu);
+    const int64_t resident = resident_blocks(scatter_kernel<T>, kThreads, gpu, context.stream);
     const int64_t items = std::max<int64_t>(p.batch * ceil_div(p.inner, kThreads), 1);
     const int parts = static_cast<int>(std::max<int64_t>(gpu.multiprocessors / items, 1));
     const dim3 grid(std::min(std::max(items * parts, ceil_div(count, 4 * kThreads)), resident));
