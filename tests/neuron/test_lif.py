@@ -27,7 +27,6 @@ def test_every_rule(device, reset, timing, inclusive):
     check(recurrent_lif(x, weight, 0.5, 1.0, **rule), loop(x, 0.5, 1, weight, **rule))
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("shape", [(19,), (19, 70), (19, 2, 3, 5, 7), (5, 40, 4000)], ids=str)
 def test_any_shape_with_parameters_for_each_neuron(device, dtype, shape):
     x = eighths(*shape, device=device, dtype=dtype)
@@ -59,7 +58,6 @@ def test_any_strides(device):
         check(recurrent_lif(view, weight, 0.5, 1.0), loop(view, 0.5, 1, weight))
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("layout", [torch.strided, torch.sparse_csr], ids=["dense", "csr"])
 @pytest.mark.parametrize(("batch", "width"), [(1, 33), (5, 520)])
 def test_recurrent(device, dtype, layout, batch, width):

@@ -44,7 +44,6 @@ def run(x, window, divisor, dtype, *, residual=None, gain=1.0, synapse=None, sta
     assert_equal(reached[0], membranes)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("divisor", [0, 4])
 @pytest.mark.parametrize("window", WINDOWS.values(), ids=WINDOWS)
 def test_pools(device, dtype, window, divisor):
@@ -65,7 +64,6 @@ def test_any_window(device, data, divisor, synapse):
     run(x, size + stride + padding, divisor, x.dtype, synapse=synapse)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("steps", [1, 32, 33, 70])
 @pytest.mark.parametrize("stored", [torch.uint8, torch.float16, torch.float32])
 def test_sums_and_narrow_spikes_over_any_steps(device, steps, stored):
@@ -76,7 +74,6 @@ def test_sums_and_narrow_spikes_over_any_steps(device, steps, stored):
             run(x, WINDOWS["overlapping"], 1, stored, residual=held, synapse=1.0)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("shape", [(3, 70, 33), (2, 16, 200), (5, 3, 9), (300, 16, 16)], ids=str)
 def test_transposing(device, dtype, shape):
     counts = torch.randint(256, shape, device=device, dtype=torch.uint8)
@@ -86,7 +83,6 @@ def test_transposing(device, dtype, shape):
         assert torch.equal(result, counts.mT.to(dtype))
 
 
-@pytest.mark.kernels
 def test_folding_a_norm(device, dtype):
     mean, variance, weight, bias = torch.rand(4, 300, device=device).to(dtype)
     x, scale, shift = torch.randn(3, 300, device=device).to(
@@ -100,7 +96,6 @@ def test_folding_a_norm(device, dtype):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 def test_halved_rows_keep_the_bits_of_tf32():
     matrix = (
         torch.randn(67, 100, device="cuda") * torch.logspace(-25, 35, 67, device="cuda")[:, None]

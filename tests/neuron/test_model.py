@@ -42,16 +42,16 @@ def test_every_variable_under_every_rule(device, options, reset, timing):
         assert_equal(result[1][-1], expected[2])
 
 
-@pytest.mark.kernels
-@pytest.mark.parametrize("name", ["synapse", "all"])
-@pytest.mark.parametrize("trace", [False, True])
-def test_an_option_for_each_neuron_in_every_dtype(device, dtype, name, trace):
-    options = {k: v * torch.randint(2, (300,), device=device) for k, v in OPTIONS[name].items()}
-    x = eighths(8, 2, 300, device=device, dtype=dtype)
-    for op, given, weight in forms(300, device, dtype):
+@pytest.mark.parametrize("name", ["only a synapse", "synapse", "all"])
+@pytest.mark.parametrize(("trace", "width"), [(False, 296), (False, 299), (True, 296)])
+def test_an_option_for_each_neuron_in_every_dtype(device, dtype, name, trace, width):
+    numbers = OPTIONS.get(name, {"synapse": 0.5})
+    options = {k: v * torch.randint(2, (width,), device=device) for k, v in numbers.items()}
+    x = eighths(8, 2, width, device=device, dtype=dtype)
+    for op, given, weight in forms(width, device, dtype):
         poison_free_memory(device, x.numel())
         check(op(x, *given, 0.5, 1.0, trace=trace, **options), loop(x, 0.5, 1, weight, **options))
-    wide = eighths(5, 500, 300, device=device, dtype=dtype)
+    wide = eighths(5, 500, width, device=device, dtype=dtype)
     check(lif(wide, 0.5, 1.0, trace=trace, **options), loop(wide, 0.5, 1, **options))
 
 

@@ -19,7 +19,6 @@ def in_chunks(run, x, sizes):
     return torch.cat(parts), state
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("delay", [2, 7, 40, 200])
 def test_one_delay(device, dtype, delay):
     x, weight = eighths(90, 2, 270, device=device, dtype=dtype), weights(270, device, dtype)
@@ -30,7 +29,6 @@ def test_one_delay(device, dtype, delay):
         check(in_chunks(layer, x, [3, 50, 37]), expected)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize(("least", "most"), [(1, 1), (1, 6), (5, 9), (35, 70)])
 def test_a_delay_for_each_synapse(device, least, most):
     x, weight = eighths(90, 2, 270, device=device), weights(270, device)

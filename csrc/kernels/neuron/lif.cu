@@ -10,34 +10,69 @@ namespace {
 
 constexpr int kThreads = 128;  // an estimate
 
+// What a launch needs of the parameters. Reading it from `Sequence` would miss the cache of
+// constants once for every two of them.
+template <typename Scalar>
+struct Summary {
+  Scalar numbers[kParameters];
+  unsigned tensors = 0;  // a bit for each that is one
+  unsigned varying;
+
+  explicit Summary(const Sequence& s) : varying(s.varying()) {
+    for (int i = 0; i < kParameters; ++i) {
+      numbers[i] = s.parameters[i].number<Scalar>();
+      tensors |= unsigned{s.parameters[i].data != nullptr} << i;
+    }
+  }
+};
+
 // Only with `kExtras` does it look for traces, flags, input events and a scale, and may other
 // parameters than kUsualTensors differ between neurons. That saves registers.
 template <typename T, int N, int kCount, bool kExtras>
 __global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && kCount == 1 ? 8 : 0)
-    lif_kernel(const __grid_constant__ Sequence s) {
+    lif_kernel(const __grid_constant__ Sequence s,
+               const __grid_constant__ Summary<Accumulator<T>> summary) {
   using Scalar = Accumulator<T>;
   constexpr int kInFlight = N > 1 ? 4 : kExtras ? 8 : 16;  // steps loaded ahead; an estimate
-  await_previous_kernel();
-  admit_next_kernel();
   const int64_t neurons = s.neurons();
   const int64_t first = (int64_t{blockIdx.x} * kThreads + threadIdx.x) * N;
+  const T* x = pinned(static_cast<const T*>(s.x.data) + first / s.width * s.x.row_stride +
+                      first % s.width * s.x.col_stride);
+  await_previous_kernel();
+  admit_next_kernel();
   if (first >= neurons) return;
 
+  // A short call mostly waits for its instructions, so this start has few branches.
   Parameters<Scalar> p[N];
-  Scalar state[N][kCount];
-  unsigned counts[N] = {};
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
-    s.load_parameters(p[i], first + i);
-    s.load_state(state[i], first + i, true);
-    if constexpr (kExtras) continue;
-    p[i][kScale] = 1;
+  for (int j = 0; j < kParameters; ++j) {
+    for (int i = 0; i < N; ++i) p[i][j] = !kExtras && j == kScale ? 1 : summary.numbers[j];
+  }
+  if (summary.tensors != 0) {
+#pragma unroll
     for (int j = 0; j < kParameters; ++j) {
-      if ((kUsualTensors >> j & 1) == 0) p[i][j] = p[0][j];
+      if ((summary.tensors >> j & 1) == 0 || (!kExtras && j == kScale)) continue;
+      const Scalar shared = *static_cast<const Scalar*>(s.parameters[j].data);
+      for (int i = 0; i < N; ++i) p[i][j] = shared;
     }
   }
-  const T* x = static_cast<const T*>(s.x.data) + first / s.width * s.x.row_stride +
-               first % s.width * s.x.col_stride;
+  if (summary.varying != 0) {
+#pragma unroll
+    for (int j = 0; j < kParameters; ++j) {
+      if ((summary.varying >> j & 1) == 0 || (!kExtras && (kUsualTensors >> j & 1) == 0)) continue;
+      for (int i = 0; i < N; ++i) p[i][j] = s.parameters[j].at<Scalar>(first + i);
+    }
+  }
+  Scalar state[N][kCount];
+#pragma unroll
+  for (int v = 0; v < kCount; ++v) {
+    const auto* from = static_cast<const Scalar*>(s.first[v]);
+    for (int i = 0; i < N; ++i) {
+      state[i][v] = s.rests_at_reset_value(v) ? p[i][kResetValue] : 0;
+      if (from != nullptr) state[i][v] = from[first + i];
+    }
+  }
+  unsigned counts[N] = {};
   int64_t place = first;
 
 #pragma unroll 1
@@ -67,10 +102,10 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) < 8 && kCount == 1 ? 8 : 0
     }
   }
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
-    s.store_state(state[i], first + i);
-    if (s.counts != nullptr) s.count(first + i, counts[i], true);
-  }
+  for (int i = 0; i < N; ++i) s.store_state(state[i], first + i);
+  if (s.counts == nullptr) return;
+#pragma unroll
+  for (int i = 0; i < N; ++i) s.count(first + i, counts[i], true);
 }
 
 template <typename T, int N>
@@ -89,7 +124,8 @@ auto kernel_for(const Sequence& s) {
 template <typename T, int N>
 void start(const Sequence& s, cudaStream_t stream) {
   const dim3 grid(ceil_div(s.neurons(), int64_t{kThreads} * N));
-  launch("the lif kernel", kernel_for<T, N>(s), {grid, kThreads}, stream, s);
+  launch("the lif kernel", kernel_for<T, N>(s), {grid, kThreads}, stream, s,
+         Summary<Accumulator<T>>(s));
 }
 
 }  // namespace

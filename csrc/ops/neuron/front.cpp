@@ -1,6 +1,6 @@
-// lif, recurrent_lif and recurrent_lif_arrays. Each has an overload for every mix of numbers and
-// tensors as beta and threshold, and a keyword for each option of the model. So their schemas are
-// made here, and one kernel reads the arguments by their names. All call `_neurons`.
+// lif, recurrent_lif and recurrent_lif_arrays. Each has a keyword for every option of the model, so
+// their schemas are made here, and one kernel reads the arguments by their names. All call
+// `_neurons`.
 #include "ops/common/arguments.h"
 #include "ops/csr/ops.h"
 #include "ops/neuron/dynamics.h"
@@ -34,7 +34,7 @@ struct NamedParameters {
     std::string of_numbers;
     for (const neuron::ParameterInfo& info : neuron::kParameterTable) {
       const c10::IValue& value = given[info.name];
-      if (value.isNone()) continue;
+      if (value.isNone() && info.name != "beta" && info.name != "threshold") continue;
       TORCH_CHECK(value.isTensor() || (value.isScalar() && !value.isComplexDouble()), op,
                   ": expected ", info.name, " to be a number or a tensor, but got ",
                   value.tagKind());
@@ -147,6 +147,9 @@ void define(torch::Library& m, std::string_view name, std::string_view weight) {
                           torch::CppFunction::makeFromBoxedFunction<front>()),
           {at::Tag::pt2_compliant_tag});
   };
+  // PyTorch tries overloads in turn, and each miss costs more than a call. So the first takes all,
+  // and the others are for the programs that name them.
+  overload(".any", "Any", "Any");
   overload("", "Tensor", "Tensor");
   overload(".Tensor_float", "Tensor", "float");
   overload(".float_Tensor", "float", "Tensor");
