@@ -456,7 +456,6 @@ def after_a_point(m, x):
     return m.point(m.spikes(x))
 
 
-@pytest.mark.cublas
 @pytest.mark.parametrize("tf32", [False, True])
 @pytest.mark.parametrize("path", torch_spmm.nn.SpikeLinear.paths)
 def test_a_1x1_convolution_follows_cudnns_precision(device, path, tf32):
@@ -478,6 +477,7 @@ def test_a_1x1_convolution_follows_cudnns_precision(device, path, tf32):
         assert ((each - model.point(spikes.double())).abs() <= bound).all()
 
 
+@pytest.mark.whole_process  # compute-sanitizer makes it take a third pass
 @pytest.mark.parametrize("casts", [False, True], ids=["model", "autocast"])
 def test_half_precision(device, casts, passes):
     model, fast, x = pair(lambda m, x: after_a_point(m, x) + m.spikes(x), device)
@@ -487,7 +487,7 @@ def test_half_precision(device, casts, passes):
         result, expected = (each(x.float() if casts else x.bfloat16()) for each in (fast, model))
     assert result.dtype == expected.dtype
     assert (result - expected).abs().mean() < 0.03 * expected.abs().mean()
-    assert len(passes) == 2
+    assert passes == [(False, False), (False, True)]
 
 
 @pytest.mark.cuda
@@ -506,6 +506,25 @@ def test_a_graph_replays_with_new_weights_and_holds_less_memory():
         each.norm.bias.data += 0.3
     graph.replay()
     assert_same_spikes(result, from_rest(model, x))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("has_trials", [False, True])
+def test_only_a_capture_defers_a_layer_of_middle_size(passes, monkeypatch, has_trials):
+    model, fast, x = pair(plain, "cuda")
+    x, graph = x.repeat(3 + has_trials, 1, 5, 5), torch.cuda.CUDAGraph()  # new to cuDNN
+    outputs = x.numel() * fast.conv.out_channels // fast.conv.in_channels
+    monkeypatch.setattr(convolution, "OUTPUTS_FOR_EACH", {"cuda": outputs})
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", has_trials)
+    expected = from_rest(model, x)
+    assert_same_spikes(from_rest(fast, x), expected)
+    assert not passes
+    with torch.cuda.graph(graph):
+        result = from_rest(fast, x)
+    graph.replay()
+    assert_same_spikes(result, expected)
+    assert passes == [(True, False)]
+    assert torch.backends.cudnn.benchmark == has_trials
 
 
 def test_the_example_keeps_its_accuracy(capsys):

@@ -96,6 +96,7 @@ std::vector<Tensor> fold_norm(const Tensor& mean, const Tensor& variance,
 std::vector<Tensor> halve_rows(const Tensor& matrix) {
   check_matrix(kLif, {"matrix", matrix});
   const c10::cuda::CUDAGuard guard(matrix.device());
+  current_blas();  // the product that follows may be a capture's first, which cannot make it
   const Tensor rows = matrix.contiguous();
   const Tensor halves = rows.new_empty(rows.sizes(), at::kHalf),
                scales = rows.new_empty({rows.size(0)});

@@ -1,11 +1,14 @@
 """The convolutions of a spiking model, each of which starts a pass over deferred maps."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.cuda import is_current_stream_capturing as is_capturing
 from torch.nn import Module
 
 from ..._tensors import DTYPES
@@ -15,11 +18,13 @@ from .fusions import are_plain, images_of, packed_copy
 from .kinds import operators_are_watched
 from .maps import Affine, Maps, wide
 
-# Deferring a layer takes time in Python, which on a GPU only much work hides. So a forward defers
-# at most one convolution for each so many outputs of those that it has run. On an H100,
-# SpikingJelly's own layers take about as long for these as deferring takes, 0.4 ms.
+# Deferring a layer takes 0.3 to 0.7 ms in Python. A forward defers at most one convolution for each
+# so many outputs of those that it has run, and none with less than a small part of that itself.
 OUTPUTS_FOR_EACH = {"cpu": 1 << 20, "cuda": 14_000_000}
-_SMALLEST_SHARE = 16  # a layer with less than this part of them gains nothing
+_SMALLEST_SHARE = 16
+# Outside a CUDA graph's capture that time recurs at every call, and a GPU runs ahead of the host.
+# Only a layer of so many shares is sure to hide it: on an H200, one of 5 lost 15% in a Spikformer.
+_EAGER_SHARES = 8
 
 GAIN = "faster on large inputs, as what follows it becomes one pass"
 
@@ -126,6 +131,8 @@ class Convolution(Module):
         if _SMALLEST_SHARE * outputs < needed or (living := SCOPE.current()) is None:
             return None
         living.outputs += outputs
+        if kind == "cuda" and outputs < _EAGER_SHARES * needed and not is_capturing():
+            return None
         if living.outputs < (living.convolutions + 1) * needed:
             return None
         device, dtypes = (
@@ -160,12 +167,26 @@ class Convolution(Module):
         padding = self.padding if isinstance(self.padding, str) else (0, *self.padding)[-2:]
         geometry: Any = (1, *self.stride)[-2:], padding, (1, *self.dilation)[-2:]
         filters = weight if weight.dim() == 4 else weight.unsqueeze(2)
-        return torch.conv2d(x, filters, None, *geometry).permute(0, 2, 3, 1), None
+        with _without_trials(x):
+            return torch.conv2d(x, filters, None, *geometry).permute(0, 2, 3, 1), None
 
     def _visited(self, packed: Tensor, pixels: list[int]) -> Tensor:
         """The pixels that a 1x1 filter stops at."""
         down, across = (1, *self.stride)[-2:]
         return torch.unflatten(packed, 1, pixels)[:, ::down, ::across]
+
+
+@contextmanager
+def _without_trials(x: Tensor) -> Iterator[None]:
+    """cuDNN cannot time its algorithms in a capture, which may be the first to see this order."""
+    pauses = x.is_cuda and torch._C._get_cudnn_benchmark() and is_capturing()
+    if pauses:
+        torch._C._set_cudnn_benchmark(False)
+    try:
+        yield
+    finally:
+        if pauses:
+            torch._C._set_cudnn_benchmark(True)
 
 
 def _may_halve(weight: Tensor, dtype: torch.dtype) -> bool:
