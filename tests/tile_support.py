@@ -1,6 +1,5 @@
 """Operands for the dense and tile-sparse operators, and the bound on their errors."""
 
-import pytest
 import torch
 
 gemm = torch.ops.spmm.gemm
@@ -9,12 +8,6 @@ tile_mm = torch.ops.spmm.tile_mm
 tile_mask = torch.ops.spmm.tile_mask
 
 KERNELS = ("basic", "pipelined", "cp_async", "fma")
-
-
-def marked(paths):
-    """As parameters, with a mark on those that go through cuBLAS."""
-    marks = dict.fromkeys(("auto", "dense", "tensor"), pytest.mark.cublas)
-    return [pytest.param(path, marks=marks.get(path, ())) for path in paths]
 
 
 def spread(mask, tile, shape):

@@ -44,7 +44,7 @@ def _explain_activations(layer: HasPaths, x: Tensor) -> Explanation:
         x, weight = _cast(x), _cast(layer.weight)
     if weight.dim() > 2 and layer.path == "auto":
         return Explanation("dense", "a convolution is PyTorch's own until it is calibrated")
-    if isinstance(layer, TileSparseLinear) and layer.path == "pipelined":
+    if isinstance(layer, TileSparseLinear) and layer.path == "auto":
         columns = x.reshape(-1, x.shape[-1]).t()
         return Explanation(*torch.ops.spmm._tile_explain(weight, columns, False, *card_of(x)))
     if layer.path != "auto":

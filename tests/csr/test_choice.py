@@ -97,10 +97,12 @@ def test_explain_of_dense_operands():
         (256, torch.float32, True, 90, "cublas", "few regions"),
         (4096, torch.float16, True, 90, "cublas", "split"),
         (8192, torch.float16, False, 90, "pipelined", "in pairs"),
-        (1024, torch.float16, False, 90, "pipelined", "regions of 32 x 256; TMA"),
-        (1025, torch.float16, False, 90, "pipelined", "cp.async"),
-        (1024, torch.float16, False, 75, "basic", "plain loads; tensor cores"),
-        (1024, torch.bfloat16, False, 75, "basic", "FMA"),
+        (4096, torch.bfloat16, False, 90, "pipelined", "regions of 128 x 256; TMA"),
+        (1024, torch.float32, False, 90, "pipelined", "three bfloat16 terms"),
+        (2048, torch.bfloat16, False, 90, "cublas", "where few tiles are zero"),
+        (512, torch.float16, False, 90, "cublas", "even where most tiles are zero"),
+        (4096, torch.float32, False, 80, "pipelined", "cp.async"),
+        (4096, torch.bfloat16, False, 75, "cublas", "faster"),
     ],
 )
 def test_the_dense_and_tile_rule(size, dtype, is_gemm, generation, kernel, detail):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from tile_support import KERNELS, marked, tile_mm
+from tile_support import KERNELS, tile_mm
 
 from torch_spmm.nn import SpikeLinear
 
@@ -15,7 +15,7 @@ def assert_as_accurate(result, left, right):
     assert ours.norm() <= 2 * theirs.norm()
 
 
-@pytest.mark.parametrize("kernel", marked([None, *SpikeLinear.paths[1:]]))
+@pytest.mark.parametrize("kernel", [None, *SpikeLinear.paths[1:]])
 @pytest.mark.parametrize(("batch", "inner"), [(16, 65_536), (256, 65_536), (64, 300_001)])
 def test_spikes(device, batch, inner, kernel):
     width = 256 if device == "cuda" else 32
@@ -41,7 +41,6 @@ def test_tiles(inner, kernel):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_an_infinity_outlasts_the_subtotals(kernel):
     w, a = torch.ones(40, 9000, device="cuda"), torch.ones(9000, 40, device="cuda")

@@ -25,7 +25,6 @@ from tile_support import (
     assert_matmul,
     gemm,
     gemm_,
-    marked,
     random_mask,
     random_tiles,
     spread,
@@ -165,7 +164,7 @@ def test_gemm(device, data, alpha, beta, in_place):
     assert_matmul(result, a, b, input=before, alpha=alpha, beta=beta)
 
 
-@pytest.mark.parametrize("kernel", marked([None, "events", "tensor", "tile"]))
+@pytest.mark.parametrize("kernel", [None, "events", "tensor", "tile"])
 @given(
     st.data(), st.sampled_from([0.05, 0, 0.5, 1]), st.sampled_from([torch.bool, torch.uint8, None])
 )

@@ -42,7 +42,6 @@ def test_every_dtype_and_a_broadcast_c(device, dtype):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("way", "nt")
 def test_every_kernel_scales(precision, kernel, way):
@@ -85,7 +84,6 @@ def test_the_error_is_at_most_twice_sgemms(draw, inner):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize("scale", [1, 1e-30, 1e-36, 1e-41, 3.4e38])
 def test_splitting_keeps_every_bit(scale):
     a = (torch.rand(40, 128, device="cuda") / 2 + 0.5) * scale

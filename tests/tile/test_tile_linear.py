@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 from support import assert_equal, random_dense
-from tile_support import assert_matmul, marked, random_tiles
+from tile_support import assert_matmul, random_tiles
 
 import torch_spmm
 from torch_spmm.nn import TileSparseLinear
@@ -24,15 +24,14 @@ def _check(layer, linear, x):
     assert result.is_contiguous()
     assert result.shape == (*x.shape[:-1], linear.out_features)
     rows = x.reshape(-1, x.shape[-1])
-    if getattr(layer, "path", None) == "dense":
+    if getattr(layer, "path", None) in ("auto", "dense"):
         torch.testing.assert_close(result, linear(x))
     else:
         flat = result.view(len(rows), linear.out_features)
         assert_matmul(flat, rows, linear.weight.t(), input=linear.bias)
 
 
-@pytest.mark.kernels
-@pytest.mark.parametrize("path", marked(TileSparseLinear.paths))
+@pytest.mark.parametrize("path", TileSparseLinear.paths)
 @pytest.mark.parametrize("features", [(136, 75), (136, 80)])
 def test_it_is_a_linear_layer(device, precision, path, features):
     linear, layer = _pair(device, precision, features)

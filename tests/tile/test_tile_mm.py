@@ -24,6 +24,7 @@ WAYS = ("n", "t", "unaligned", "spaced")
 @pytest.fixture(
     params=[
         pytest.param(("cpu", None), id="cpu"),
+        pytest.param(("cuda", None), id="cuda", marks=pytest.mark.cuda),
         *(pytest.param(("cuda", name), id=name, marks=pytest.mark.cuda) for name in KERNELS),
     ]
 )
@@ -39,7 +40,6 @@ def _operands(shape, live, device, dtype, tile=32):
     return w, random_tiles((k, n), tile, live, device, dtype)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("tile", [16, 32, 64])
 @pytest.mark.parametrize("way", WAYS)
 def test_the_mask_marks_exactly_the_tiles_with_a_non_zero(device, dtype, tile, way):
@@ -58,7 +58,6 @@ def test_the_mask_marks_exactly_the_tiles_with_a_non_zero(device, dtype, tile, w
     assert mask.tolist() == expected.tolist()
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("ways", ["nn", "nt", "tn", "tt", ("unaligned", "spaced")], ids=str)
 def test_any_strides_and_ragged_edges(tile_backend, precision, ways):
     device, kernel = tile_backend
@@ -91,7 +90,6 @@ TILINGS = {
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize(
     ("inner", "width", "live"), [(1096, 600, 0.1), (200, 4400, 0.2), (96, 512, 1)]
 )
@@ -110,7 +108,6 @@ def test_regrouped_strips_give_the_same_bits(precision, inner, width, live, pair
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize("tiling", TILINGS.values(), ids=TILINGS)
 @pytest.mark.parametrize("ways", ["nn", "tt"])
 def test_every_tiling_round_the_ring(precision, tiling, ways):
@@ -123,7 +120,6 @@ def test_every_tiling_round_the_ring(precision, tiling, ways):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize("half", [torch.float16, torch.bfloat16])
 def test_halves_leave_in_whole_lines_by_rows_and_by_columns(half):
     """So many tiles that a thread block goes from ragged ones to whole ones, and back."""
@@ -144,7 +140,6 @@ def test_blocks_take_many_tiles_and_repeat_their_bits(precision, tiling, live):
     assert all(torch.equal(first, each) for each in rest)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("tile", [16, 32, 64])
 @pytest.mark.parametrize("way", "nt")
 def test_a_given_mask_decides(tile_backend, precision, tile, way):
@@ -165,7 +160,6 @@ def test_float64(device):
     assert_matmul(tile_mm(w, a, mask=mask), w, a * spread(mask, 16, a.shape))
 
 
-@pytest.mark.kernels
 def test_non_finite_values_in_live_tiles_count_as_in_mm(tile_backend, precision):
     device, kernel = tile_backend
     w, a = torch.ones(70, 128), torch.zeros(128, 320)
@@ -195,11 +189,11 @@ def test_tf32_rounds_to_nearest(precision, kernel):
 def test_scratch_follows_the_tiles_and_a_graph_follows_the_data(precision):
     w, a = _operands((2048, 2048, 2048), 0.5, "cuda", precision)
     torch.cuda.reset_peak_memory_stats()
-    result = tile_mm(w, a)
+    result = tile_mm(w, a, kernel="pipelined")
     assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= 4 * 64 * 64
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        result = tile_mm(w, a)
+        result = tile_mm(w, a, kernel="pipelined")
     a.copy_(random_tiles(a.shape, 32, 0.1))
     graph.replay()
     assert_matmul(result, w, a)

@@ -11,13 +11,13 @@ class TileSparseLinear(DenseWeightLayer):
     """``activation(x @ weight.T + bias)``, skipping the tiles of ``x`` that are all zero.
 
     ``weight`` is ``[out_features, in_features]``, and is copied. A tile is a run of adjacent rows
-    of ``x`` (its leading dimensions, flattened) by a run of features. Where few tiles are zero the
-    path ``"dense"`` is faster, which :func:`torch_spmm.calibrate` finds out.
+    of ``x`` (its leading dimensions, flattened) by a run of features. By default it skips only at
+    shapes where that costs little on any input; :func:`torch_spmm.calibrate` measures instead.
     """
 
     __module__ = "torch_spmm.nn"  # pickles name the public path
 
-    paths = ("pipelined", "basic", "dense")
+    paths = ("auto", "pipelined", "basic", "dense")
 
     def forward(self, input: Tensor) -> Tensor:
         result: Tensor = torch.ops.spmm._tile_linear.default(

@@ -28,9 +28,11 @@ bool suits_copy_engine(const Operand& operand) {
   return operand.element_stride == 1 && suits_tensor_map(operand.lines);
 }
 
-int lockstep_stages(const Problem& p, const Gpu& gpu) {
-  return std::min(gpu.shared_bytes / lockstep_stage_bytes(element_bytes(p.dtype)),
-                  kMaxLockstepStages);
+// Two thread blocks on a multiprocessor gain more than further stages. The split has the registers
+// for only one.
+int lockstep_stages(const Problem& p, const Gpu& gpu, Math math) {
+  const int room = gpu.shared_bytes / lockstep_stage_bytes(element_bytes(p.dtype));
+  return std::min(room >= 4 && math != Math::kSplit ? room / 2 : room, kMaxLockstepStages);
 }
 
 bool converts(const Problem& p, Math math) {
@@ -72,14 +74,92 @@ double persistent_time(const Problem& p, const Gpu& gpu, Math math, int rows, do
                  (3 + std::max({copying, multiplying, converting}));
 }
 
+// The host cannot see the tiles, so it takes a tenth of a sparse operand to be live.
+constexpr double kUsualLive = 0.1;
+
+int persistent_rows(const Problem& p, const Gpu& gpu, Math math) {
+  const int most = most_persistent_rows(converts(p, math));
+  const auto time = [&](int rows) {
+    return persistent_time(p, gpu, math, rows, is_dense(p) ? 1 : kUsualLive);
+  };
+  return time(kBlock) < time(most) ? kBlock : most;
+}
+
+// The same with every block live, where the regions were sized for a few. On an H200, four fifths
+// of 800 random shapes take from 0.6 to 1.3 times this.
+double persistent_time_when_full(const Problem& p, const Gpu& gpu, Math math) {
+  const int rows = persistent_rows(p, gpu, math);
+  const double step =
+      converts(p, math) ? 0.55 + rows / 60.0 : 0.24 + rows * element_bytes(p.dtype) / 1100.0;
+  return 5 + real(waves(p, gpu, rows)) * (1 + rows / 50.0 + p.steps() * step);
+}
+
+// Fitted to 800 random shapes on an H200, of which four fifths take from 0.7 to 1.6 times this.
+// There its instructions hold it to 0.4 of cuBLAS's rate; slower tensor cores are taken to reach
+// 0.75.
+double lockstep_time(const Problem& p, const Gpu& gpu, Math math, double live) {
+  const double regions =
+      real(ceil_div(p.rows, kLockstepRows) * ceil_div(p.strips(), kLockstepStrips));
+  const double turns = std::ceil(regions / gpu.multiprocessors);
+  const int rows = std::min(p.rows, kLockstepRows), strips = std::min(p.strips(), kLockstepStrips);
+  const double steps = p.steps() * (1 - std::pow(1 - live, strips));
+  const double blocks = p.steps() * live * strips;
+  const bool has_vectors = w_operand(p).has_vectors() && a_operand(p).has_vectors();
+  const double copying = (steps * rows + blocks * kBlock) * kBlock * element_bytes(p.dtype) /
+                         (has_vectors ? 1.3e5 : 2.8e4);
+  const double waiting = steps * (has_vectors ? 0.75 : 2.25);
+  const auto rate = [&](const Gpu& card) {
+    if (math == Math::kSplit) return card.products(DType::kBFloat16) / kSplitProducts;
+    return math == Math::kTensor ? card.products(p.dtype, p.tf32) : card.products(DType::kFloat32);
+  };
+  const double reached =
+      std::min(0.4 * rate(Gpu{gpu.multiprocessors}) * gpu.clock_ratio(), 0.75 * rate(gpu));
+  const double multiplying =
+      blocks * std::max(rows, kLockstepRows / 2) * kBlock * kBlock * gpu.multiprocessors / reached;
+  return 5 + turns * multiplying + (waiting + turns * (3.6 + copying)) / gpu.clock_ratio();
+}
+
+// cuBLAS is slow on lines that are not aligned, and in TF32 far from its rate on small products.
+double cublas_time(const Problem& p, const Gpu& gpu) {
+  const double elements = 1.0 * p.rows * p.inner + 1.0 * p.inner * p.width + 1.0 * p.rows * p.width;
+  const double moving = elements * element_bytes(p.dtype) / gpu.bytes();
+  double multiplying = 1.0 * p.rows * p.inner * p.width / gpu.products(p.dtype, p.tf32);
+  if (p.dtype == DType::kFloat32 && !(p.tf32 && gpu.has_tf32()))
+    return 6 + std::max(moving, multiplying);
+  const int64_t out_stride = std::max(p.out_row_stride, p.out_col_stride);
+  if (!w_operand(p).has_vectors() || !a_operand(p).has_vectors() ||
+      out_stride % vector_elements(p.dtype) != 0) {
+    multiplying *= 3;
+  } else if (p.dtype == DType::kFloat32) {
+    multiplying += std::min(multiplying / 4, 20.0);
+  }
+  return 3 + std::max(moving, multiplying);
+}
+
+// Our kernel must gain on the usual share of live tiles, and take about 1.5 times cuBLAS's time at
+// worst. Without a scan there is a mask, which cuBLAS needs applied to a copy of `a`.
+const char* why_not_skip(Problem p, const Gpu& gpu, int generation) {
+  const double pass = 1.0 * p.inner * p.width * element_bytes(p.dtype) / gpu.bytes();
+  const double dense = cublas_time(p, gpu) + (p.scans ? 0 : 15 + 4 * pass),
+               scan = p.scans ? pass : 0;
+  p.scans = true;
+  if (scan + expected_time(p, gpu, generation, kUsualLive) >= dense) {
+    return "at this shape it is faster even where most tiles are zero";
+  }
+  const Math math = choose_math(p, gpu, generation);
+  const double full = can_run_persistent(p, math, generation)
+                          ? persistent_time_when_full(p, gpu, math)
+                          : lockstep_time(p, gpu, math, 1);
+  return scan + full < 1.6 * dense ? nullptr
+                                   : "at this shape it is much faster where few tiles are zero";
+}
+
 void shape_persistent(const Problem& p, const Gpu& gpu, const Overrides& overrides,
                       Choice& choice) {
   const int most = most_persistent_rows(converts(p, choice.math));
-  // The host cannot see the tiles, so it takes a tenth of a sparse operand to be live.
-  const auto time = [&](int rows) {
-    return persistent_time(p, gpu, choice.math, rows, is_dense(p) ? 1 : 0.1);
-  };
-  choice.rows = overrides.small_regions.value_or(time(kBlock) < time(most)) ? kBlock : most;
+  const bool is_small =
+      overrides.small_regions.value_or(persistent_rows(p, gpu, choice.math) == kBlock);
+  choice.rows = is_small ? kBlock : most;
   choice.expects_dense = is_dense(p);
   choice.repack = !suits_copy_engine(a_operand(p));
   if (converts(p, choice.math) || choice.rows == kBlock) return;
@@ -91,9 +171,10 @@ void shape_persistent(const Problem& p, const Gpu& gpu, const Overrides& overrid
   // breaks into half lines. On an H100 it has saved 4 to 6% in TF32, and in bfloat16 3% at 8192 and
   // nothing at 4096. It starts at an expected 120 us, or 400 with halves. A larger window finds
   // more and takes longer, so it starts at 250 us.
-  const int window = p.groups() < 4 || time(most) < (is_half ? 400 : 120) ? 0
-                     : time(most) < 250                                   ? kSmallWindow
-                                                                          : kLargeWindow;
+  const double time = persistent_time(p, gpu, choice.math, most, kUsualLive);
+  const int window = p.groups() < 4 || time < (is_half ? 400 : 120) ? 0
+                     : time < 250                                   ? kSmallWindow
+                                                                    : kLargeWindow;
   const int64_t wanted = overrides.window.value_or(window);
   require(wanted == 0 || wanted == kSmallWindow || wanted == kLargeWindow,
           "there is no such window");
@@ -104,7 +185,7 @@ void shape_persistent(const Problem& p, const Gpu& gpu, const Overrides& overrid
 
 const char* why_cublas(const Problem& p, bool is_gemm, const Gpu& gpu, int generation) {
   if (p.dtype == DType::kFloat64) return "our kernels do not take float64";
-  if (!is_gemm) return nullptr;
+  if (!is_gemm) return why_not_skip(p, gpu, generation);
   if (p.dtype != DType::kFloat32 || p.tf32) return "it is faster where no operand has to be split";
   if (!can_run_persistent(p, choose_math(p, gpu, generation), generation)) {
     return "its plain FMA is faster before Hopper, and on a short sum";
@@ -136,26 +217,16 @@ Choice choose(const Problem& p, const Gpu& gpu, int generation, const Overrides&
   if (choice.persistent) {
     shape_persistent(p, gpu, overrides, choice);
   } else {
-    choice.stages = lockstep_stages(p, gpu);
-    if (choice.math == Math::kFma) choice.stages = std::min(choice.stages, 2);
+    choice.stages = lockstep_stages(p, gpu, choice.math);
   }
   return choice;
 }
 
 double expected_time(const Problem& p, const Gpu& gpu, int generation, double live) {
   const Math math = choose_math(p, gpu, generation);
-  const double persistent =
-      std::min(persistent_time(p, gpu, math, kBlock, live),
-               persistent_time(p, gpu, math, most_persistent_rows(converts(p, math)), live));
-  // The lockstep kernel is charged four times as much. With one stage it takes 4.1 to 8.2 times as
-  // long on an H100, at sizes of 2048 to 8192 with a tenth live.
-  if (can_run_persistent(p, math, generation)) return persistent;
-  // Where a card's arithmetic is the limit, it is taken to reach two thirds of cuBLAS's rate.
-  const double rate = math == Math::kTensor  ? gpu.products(p.dtype, p.tf32)
-                      : math == Math::kSplit ? gpu.products(DType::kBFloat16) / kSplitProducts
-                                             : gpu.products(DType::kFloat32);
-  return std::max(4 * persistent / gpu.clock_ratio(),
-                  1.5 * live * p.rows * p.inner * p.width / rate);
+  if (!can_run_persistent(p, math, generation)) return lockstep_time(p, gpu, math, live);
+  return std::min(persistent_time(p, gpu, math, kBlock, live),
+                  persistent_time(p, gpu, math, most_persistent_rows(converts(p, math)), live));
 }
 
 Choice redo_choice(const Problem& p, const Gpu& gpu) {
@@ -164,7 +235,8 @@ Choice redo_choice(const Problem& p, const Gpu& gpu) {
 
 std::string Choice::describe(const Problem& p) const {
   std::ostringstream text;
-  text << reason << " (regions of " << rows << " x " << kGroupColumns << "; ";
+  text << reason << " (regions of " << rows << " x "
+       << (persistent ? kStrips : kLockstepStrips) * kBlock << "; ";
   if (persistent) {
     text << "TMA and wgmma" << (pairs ? ", in pairs of blocks" : "")
          << (window != 0 ? ", on regrouped strips" : "");

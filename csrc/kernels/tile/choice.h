@@ -25,12 +25,14 @@ constexpr int kTuring = 75;
 constexpr int kAmpere = 80;
 constexpr int kHopper = 90;
 
-// The rows of the lockstep kernel's regions, and the most stages of its copies. Both are estimates.
-constexpr int kLockstepRows = 64;
-constexpr int kMaxLockstepStages = 3;
+// A region of the lockstep kernel has a block of rows for each warp, and a few strips.
+constexpr int kLockstepWarps = 8;
+constexpr int kLockstepStrips = 2;
+constexpr int kLockstepRows = kLockstepWarps * kBlock;
+constexpr int kMaxLockstepStages = 4;
 
 SPMM_HOST_DEVICE constexpr int lockstep_stage_bytes(int element_bytes) {
-  return (kLockstepRows + kGroupColumns) * kBlock * element_bytes;
+  return (kLockstepWarps + kLockstepStrips) * kBlock * kBlock * element_bytes;
 }
 
 // Whether the persistent kernel's threads rewrite w on its way in: to split it, or because the
@@ -73,7 +75,7 @@ const char* why_cublas(const Problem& problem, bool is_gemm, const Gpu& gpu, int
 Choice choose(const Problem& problem, const Gpu& gpu, int generation,
               const Overrides& overrides = {});
 
-// The product's time in microseconds at Hopper's speeds, without a scan, where a share `live` of
+// The product's time in microseconds, without a scan, where a share `live` of
 // the blocks of `a` is live, at random.
 double expected_time(const Problem& problem, const Gpu& gpu, int generation, double live);
 

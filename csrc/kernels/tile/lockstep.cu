@@ -1,14 +1,13 @@
 // The kernel for any card and any strides: "basic" with one stage, and pipelined with more.
 //
-// A thread block computes a region of the result, 64 rows by one group, and a warp one strip of
-// that. At each step where any strip is live, the threads copy a slab of w and each warp its own
-// block, and all meet at a barrier. With several stages the copies run ahead in the background
-// (cp.async, from sm_80).
+// A thread block computes a tall region of the result, a few strips wide, and a warp one block of
+// its rows. At each step where any of those strips is live, each warp copies its own block of w,
+// all share the copying of the live blocks of `a`, and they meet at a barrier. So every warp works
+// at every step. With several stages the copies run ahead in the background (cp.async, from sm_80).
 //
-// Warps whose block is dead idle through the step, so on sparse input latency bounds the kernel. It
-// takes any dtype but float64.
-#include "kernels/common/async_copy.cuh"
+// Bound by reading w from L2. It takes any dtype but float64.
 #include "kernels/common/launch.cuh"
+#include "kernels/tile/copier.cuh"
 #include "kernels/tile/dispatch.cuh"
 #include "kernels/tile/multiply.cuh"
 #include "kernels/tile/store.cuh"
@@ -18,68 +17,23 @@
 namespace spmm::tile {
 namespace {
 
-constexpr int kThreads = kStrips * kWarp;
-constexpr int kBlocks = kLockstepRows / kBlock;
+constexpr int kThreads = kLockstepWarps * kWarp;
+constexpr int kStepBits = 4 * kLockstepStrips;  // the live bits of a region at one step
+constexpr uint32_t kStepMask = (1u << kStepBits) - 1;
 
-// kTeam threads copy a block. What lies outside the operand becomes zeros.
-template <typename T, int kTeam>
-__device__ void copy_block(char* target, const Operand& from, Corner corner, bool in_background) {
-  constexpr int N = kVector<T>;
-  constexpr int kAcross = kBlock / N;
-  constexpr int kPasses = kBlock * kAcross / kTeam;
-  const Lines& lines = from.lines;
-  const int thread = fresh_thread_index() % kTeam;
-  const int first_line = from.along_k ? corner.outer : corner.k;
-  const int first = from.along_k ? corner.k : corner.outer;
-  const int element = first + thread % kAcross * N;
-  const auto line_of = [&](int pass) { return (pass * kTeam + thread) / kAcross; };
-  const auto place = [&](int pass) {
-    return reinterpret_cast<Pack<T, N>*>(target + block_offset<T>(line_of(pass), element - first));
-  };
-  const auto source = [&](int pass) {
-    return static_cast<const T*>(lines.data) + (first_line + line_of(pass)) * lines.stride +
-           element * from.element_stride;
-  };
-
-  const bool is_whole =
-      from.has_vectors() && first + kBlock <= lines.length && first_line + kBlock <= lines.count;
-  if (is_whole && in_background) {
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) copy_vector_async(place(pass), source(pass));
-  } else if (is_whole) {
-    Pack<T, N> vectors[kPasses];
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass)
-      vectors[pass] = load_global<Pack<T, N>>(source(pass));
-#pragma unroll
-    for (int pass = 0; pass < kPasses; ++pass) *place(pass) = vectors[pass];
-  } else {
-#pragma unroll 2
-    for (int pass = 0; pass < kPasses; ++pass) {
-      Pack<T, N> vector{};
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        if (element + i < lines.length && first_line + line_of(pass) < lines.count) {
-          vector.at[i] = load_global<T>(source(pass) + i * from.element_stride);
-        }
-      }
-      *place(pass) = vector;
-    }
-  }
-}
-
-// Goes through the steps at which any strip of a group is live.
-struct GroupWalk {
-  int group;
+// Goes through the steps at which any strip of a region is live.
+struct RegionWalk {
+  int first_strip;
   Walk walk;
-  uint32_t word = 0;
+  uint32_t own = 0;
 
-  __device__ bool next(const Problem& p) {
-    return walk.next(p, [&](int step) { return (word = live_word(p, group, step)) != 0; });
-  }
-
-  __device__ unsigned quarters() const {
-    return __shfl_sync(kAllLanes, word, walk.lane()) >> threadIdx.x / kWarp * 4 & 15;
+  // The live bits of the next such step, or 0 after the last.
+  __device__ uint32_t next(const Problem& p) {
+    const bool is_there = walk.next(p, [&](int step) {
+      own = live_word(p, first_strip / kStrips, step) >> first_strip % kStrips * 4 & kStepMask;
+      return own != 0;
+    });
+    return is_there ? __shfl_sync(kAllLanes, own, walk.lane()) : 0;
   }
 };
 
@@ -120,82 +74,105 @@ __device__ void stage_block(const Job& job, const BlockSums& sums, bool w_along_
 }
 
 __device__ bool needs_redo(const Job& job, int row, int strip) {
-  row += threadIdx.x % kBlocks * kBlock;
+  strip += threadIdx.x % kLockstepStrips;
   return __syncthreads_or(row < job.p.rows && strip < job.p.strips() && redo_mark(job, row, strip));
+}
+
+__host__ __device__ int regions_across(const Problem& p) {
+  return (p.strips() + kLockstepStrips - 1) / kLockstepStrips;
 }
 
 template <typename T, Math kMath, bool kWAlongK>
 __global__ void __launch_bounds__(kThreads, kMath == Math::kSplit ? 1 : 2)
     lockstep_kernel(const __grid_constant__ Job job, int stages) {
   constexpr int kStageBytes = lockstep_stage_bytes(sizeof(T));
+  constexpr int kPerStrip = kThreads / kLockstepStrips;  // threads that copy its blocks
   extern __shared__ __align__(1024) char shared[];
   await_previous_kernel();
   admit_next_kernel();
 
   const Problem& p = job.p;
   const int warp = threadIdx.x / kWarp;
-  const int group = blockIdx.x % p.groups();
-  const int row = blockIdx.x / p.groups() * kLockstepRows;
-  const int strip = group * kStrips + warp;
-  if (kMath == Math::kFma && job.is_redo && !needs_redo(job, row, strip)) return;
+  const int row = blockIdx.x / regions_across(p) * kLockstepRows + warp * kBlock;
+  const int first_strip = blockIdx.x % regions_across(p) * kLockstepStrips;
+  if (kMath == Math::kFma && job.is_redo && !needs_redo(job, row, first_strip)) return;
 
-  GroupWalk copying{group};
+  const uint32_t of_w = shared_address(shared) + warp * kBlockBytes<T>;
+  const uint32_t of_a = shared_address(shared) + kLockstepWarps * kBlockBytes<T>;
+  const int place = threadIdx.x / kPerStrip,
+            strip = first_strip + place;  // that this thread copies
+  const bool is_packed = p.strip_starts != nullptr;
+  const BlockCopier<T, kWarp> w_copier(job.w, of_w, {0, row}, true);
+  const BlockCopier<T, kPerStrip> a_copier(job.a, of_a + place * kBlockBytes<T>,
+                                           a_corner(p, strip, 0, 0), !is_packed);
+  const int whole_steps = pinned(stages == 1 ? 0 : w_copier.whole_blocks());
+  const int whole_of_a = pinned(stages == 1 ? 0 : a_copier.whole_blocks());
+  const int shift = pinned(4 * place);
   int ordinal = 0;
-  const auto copy_next = [&](int stage) {
-    if (copying.next(p)) {
-      char* slab = shared + stage * kStageBytes;
-      const int step = copying.walk.step();
-      const int part = threadIdx.x / (kThreads / kBlocks);
-      copy_block<T, kThreads / kBlocks>(slab + part * kBlockBytes<T>, job.w,
-                                        {step * kBlock, row + part * kBlock}, stages > 1);
-      if (copying.quarters() != 0) {
-        copy_block<T, kWarp>(slab + (kBlocks + warp) * kBlockBytes<T>, job.a,
-                             a_corner(p, strip, step, ordinal++), stages > 1);
-      }
+  const auto copy = [&](uint32_t stage, int step, uint32_t quarters) {
+    if (step < whole_steps) {
+      w_copier.copy_whole(stage, step);
+    } else if (row < p.rows) {
+      w_copier.copy(stage, {step * kBlock, row}, 15, stages > 1);
     }
-    commit_copies();
+    const unsigned own = quarters >> shift & 15;
+    const int index = is_packed ? ordinal : step;
+    if (own == 15 && index < whole_of_a) {
+      a_copier.copy_whole(stage, index);
+    } else if (own != 0) {
+      a_copier.copy(stage, a_corner(p, strip, step, ordinal), own, stages > 1);
+    }
+    ordinal += own != 0;
   };
 
-  Multiplier<T, kMath, kBlocks, kWAlongK> multiplier;
+  Multiplier<T, kMath, kWAlongK> multiplier(of_w, of_a, job.a.along_k);
   constexpr bool kMovesSums = sizeof(T) == 4 && kMath != Math::kTensor;
   // The steps between two moves into subtotals, fewer for FMA, which rounds 16 times as often. The
   // tests hold the error to twice SGEMM's, up to K = 2^20.
   constexpr int kStepsPerMove = kMath == Math::kSplit ? 32 : 8;
-  Subtotals<kBlocks * kBlock> subtotals;
+  Subtotals<kLockstepStrips * kBlock> subtotals;
   const auto sum = [&](int i) -> float& {
     return multiplier.sums[i / 32].at[i / 16 % 2][i / 4 % 4][i % 4];
   };
   int added = 0;
-  GroupWalk adding{group};
-  // The first turns only fill the stages.
+  RegionWalk copying{first_strip};
+  static_assert(kMaxLockstepStages == 4 && kStepBits <= 8);
+  uint32_t staged = 0;  // each stage's live bits, the oldest lowest; the first turns only fill them
+  const uint32_t own_bits = pinned(row < p.rows ? kStepMask : 0);
 #pragma unroll 1
-  for (int stage = 1 - stages; stage < 0 || adding.next(p);
-       stage = stage + 1 == stages ? 0 : stage + 1) {
-    if (stage >= 0) {
-      stages == kMaxLockstepStages ? await_copies<kMaxLockstepStages - 2>() : await_copies();
-      __syncthreads();  // this stage is full, and every warp has left the last
-    }
-    copy_next(stage <= 0 ? stage + stages - 1 : stage - 1);
-    if (stage < 0) continue;
+  for (uint32_t stage = 0;;) {
+    const uint32_t newest = copying.next(p);
+    staged = staged >> kStepBits | newest << kStepBits * (stages - 1);
+    await_copies<2>();
+    __syncthreads();  // the oldest stage is full, and every warp has left the one before
+    if (staged == 0) break;
+    if (newest != 0) copy(stage, copying.walk.step(), newest);
+    // With fewer stages, empty batches make up the two that may stay pending.
+    commit_copies();
+    if (stages < 4) commit_copies();
+    if (stages < 3) commit_copies();
     if (stages == 1) __syncthreads();
-    const uint32_t slab = shared_address(shared) + stage * kStageBytes;
-    multiplier.add(slab, slab + (kBlocks + warp) * kBlockBytes<T>, job.a.along_k,
-                   adding.quarters());
-    if (kMovesSums && ++added % kStepsPerMove == 0) subtotals.take(added == kStepsPerMove, sum);
+    stage = stage == (stages - 1) * kStageBytes ? 0 : stage + kStageBytes;
+    if ((staged & own_bits) == 0) continue;
+    multiplier.add(stage, staged);
+    ++added;
+    if (kMovesSums && added % kStepsPerMove == 0) subtotals.take(added == kStepsPerMove, sum);
   }
+  if (row >= p.rows) return;
   if (kMovesSums && added >= kStepsPerMove) subtotals.give_back(sum);
-  __syncthreads();
   const uint32_t staging = shared_address(shared) + warp * kStagingBytes;
-  store_blocks<T, 1>(job, kBlocks, multiplier.inexact(), ordinal == 0, row, strip, staging,
-                     [&](int block) {
-                       __syncwarp();
+  const bool is_inexact = multiplier.inexact();
+#pragma unroll 1
+  for (int i = 0; i < kLockstepStrips; ++i) {
+    store_blocks<T, 1>(job, 1, is_inexact, added == 0, row, first_strip + i, staging, [&](int) {
+      __syncwarp();
 #pragma unroll
-                       for (int each = 0; each < kBlocks; ++each) {
-                         if (each == block)
-                           stage_block<T>(job, multiplier.sums[each], kWAlongK, staging);
-                       }
-                       __syncwarp();
-                     });
+      for (int each = 0; each < kLockstepStrips; ++each) {
+        if (each == i) stage_block<T>(job, multiplier.sums[each], kWAlongK, staging);
+      }
+      __syncwarp();
+    });
+  }
 }
 
 }  // namespace
@@ -203,8 +180,9 @@ __global__ void __launch_bounds__(kThreads, kMath == Math::kSplit ? 1 : 2)
 void launch_lockstep(const Job& job, const Choice& choice, const Gpu& gpu, cudaStream_t stream) {
   const Problem& p = job.p;
   const int bytes = std::max(choice.stages * lockstep_stage_bytes(element_bytes(p.dtype)),
-                             kStrips * kStagingBytes);
-  const LaunchShape shape{dim3(ceil_div(p.rows, kLockstepRows) * p.groups()), kThreads, bytes};
+                             kLockstepWarps * kStagingBytes);
+  const LaunchShape shape{dim3(ceil_div(p.rows, kLockstepRows) * regions_across(p)), kThreads,
+                          bytes};
   dispatch_multiplier(p.dtype, choice.math, job.w.along_k,
                       [&]<typename T>(Type<T>, auto math, auto w_along_k) {
                         const auto kernel = lockstep_kernel<T, math.value, w_along_k.value>;

@@ -1,11 +1,12 @@
-// The main loop's step for any card, for dense and tile-sparse products alike: a warp adds a slab
-// of w times one block of `a` to sums in its registers.
+// The main loop's step for any card, for dense and tile-sparse products alike: a warp adds one
+// block of w times the live blocks of a few strips of `a` to sums in its registers.
 #pragma once
 
 #include "kernels/common/mma.cuh"
 #include "kernels/tile/choice.h"
 #include "kernels/tile/fragments.cuh"
 #include "kernels/tile/split.cuh"
+#include "kernels/tile/walk.cuh"
 
 namespace spmm::tile {
 
@@ -51,21 +52,23 @@ __device__ inline void round_to_tf32(Fragment<float>& f) {
     f.at[i / 4][i % 4] = round_to_tf32(__uint_as_float(f.at[i / 4][i % 4]));
 }
 
-template <typename T, Math kMath, int kBlocks, bool kWAlongK>
-struct Multiplier {
-  BlockSums sums[kBlocks] = {};
+template <typename T, Math kMath, bool kWAlongK>
+class Multiplier {
+ public:
+  BlockSums sums[kLockstepStrips] = {};
 
-  // Adds a slab of w times a block of `a`, whose four live bits are `quarters`.
-  __device__ void add(uint32_t slab, uint32_t block, bool a_along_k, unsigned quarters) {
-#pragma unroll 1
-    for (int half = 0; half < 2; ++half) {
-      const unsigned sides = quarters >> 2 * half & 3;
-      if (sides == 0) continue;
-      if constexpr (kMath == Math::kFma) {
-        add_plainly(slab, block, a_along_k, half, sides);
-      } else {
-        add_fragments(slab, load_right(block, a_along_k, half, sides), half);
-      }
+  // The addresses are those of the first stage, where `of_a` has a block for each strip.
+  __device__ Multiplier(uint32_t of_w, uint32_t of_a, bool a_along_k)
+      : of_w_(pinned(of_w + (kMath == Math::kFma ? 0 : fragment_origin<T, true>(kWAlongK)))),
+        of_a_(pinned(of_a + (kMath == Math::kFma ? 0 : fragment_origin<T, false>(a_along_k)))),
+        a_along_k_(a_along_k) {}
+
+  // Adds the stage that lies `offset` bytes on. It skips a strip whose four `quarters` are dead.
+  __device__ void add(uint32_t offset, unsigned quarters) {
+    if constexpr (kMath == Math::kFma) {
+      add_plainly(offset, quarters);
+    } else {
+      a_along_k_ ? add_fragments<true>(offset, quarters) : add_fragments<false>(offset, quarters);
     }
   }
 
@@ -74,50 +77,57 @@ struct Multiplier {
     if constexpr (kMath != Math::kSplit) return false;
     bool any = false;
 #pragma unroll
-    for (int i = 0; i < 8 * kBlocks; ++i) any |= any_not_finite(sums[i / 8].at[i / 4 % 2][i % 4]);
+    for (int i = 0; i < 8 * kLockstepStrips; ++i)
+      any |= any_not_finite(sums[i / 8].at[i / 4 % 2][i % 4]);
     return __any_sync(kAllLanes, any);
   }
 
  private:
-  __device__ static bool is_live(unsigned sides, int quad, int piece, bool along_k) {
-    return sides >> outer_index<T>(quad, piece, along_k) / kQuarter & 1;
-  }
-
-  __device__ static Fragment<T> load_right(uint32_t block, bool along_k, int half, unsigned sides) {
-    Fragment<T> f = along_k ? load_fragment<T, true, false>(block, half)
-                            : load_fragment<T, false, false>(block, half);
-    if (sides == 3) return f;
+  template <typename Body>
+  __device__ void for_live_strips(uint32_t offset, unsigned quarters, Body&& body) {
 #pragma unroll
-    for (int i = 0; i < 4 * sizeof(T); ++i) {
-      if (!is_live(sides, threadIdx.x % kWarp / 4, i % 4, along_k)) f.at[i % 4][i / 4] = 0;
+    for (int strip = 0; strip < kLockstepStrips; ++strip) {
+      if ((quarters & strip_bits(strip)) != 0)
+        body(sums[strip], of_a_ + offset + strip * kBlockBytes<T>);
     }
-    return f;
   }
 
-  __device__ void add_fragments(uint32_t slab, Fragment<T> right, int half) {
-    const auto left_of = [&](int index) {
-      return load_fragment<T, kWAlongK, true>(slab + index * kBlockBytes<T>, half);
-    };
+  template <bool kAAlongK>
+  __device__ void add_fragments(uint32_t offset, unsigned quarters) {
+    constexpr int kHalves = sizeof(T) == 2 ? 2 : 1;  // that the registers have room for
+#pragma unroll kMath == Math::kSplit ? 1 : 2
+    for (int half = 0; half < 2; half += kHalves) {
+      const auto left = [&](int i) {
+        return as_operand(load_fragment<T, kWAlongK, true>(of_w_ + offset, half + i));
+      };
+      const auto first = left(0), last = kHalves == 2 ? left(1) : first;
+      for_live_strips(offset, quarters, [&](BlockSums& own, uint32_t origin) {
+        const auto right = [&](int i) {
+          return as_operand(load_fragment<T, kAAlongK, false>(origin, half + i));
+        };
+        add_product(own, first, right(0));
+        if constexpr (kHalves == 2) add_product(own, last, right(1));
+      });
+    }
+  }
+
+  __device__ static auto as_operand(Fragment<T> f) {
     if constexpr (kMath == Math::kSplit) {
-      const SplitFragment right_terms(right);
-#pragma unroll
-      for (int index = 0; index < kBlocks; ++index) {
-        add_terms(sums[index], SplitFragment(left_of(index)), right_terms);
-      }
+      return SplitFragment(f);
     } else {
-      if constexpr (sizeof(T) == 4) round_to_tf32(right);
-#pragma unroll
-      for (int index = 0; index < kBlocks; ++index) {
-        Fragment<T> left = left_of(index);
-        if constexpr (sizeof(T) == 4) round_to_tf32(left);
-#pragma unroll
-        for (int i = 0; i < 8; ++i) mma(sums[index].at[i / 4][i % 4], left, i / 4, right, i % 4);
-      }
+      if constexpr (sizeof(T) == 4) round_to_tf32(f);
+      return f;
     }
   }
 
-  __device__ static void add_terms(BlockSums& block, const SplitFragment& left,
-                                   const SplitFragment& right) {
+  __device__ static void add_product(BlockSums& block, const Fragment<T>& left,
+                                     const Fragment<T>& right) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) mma(block.at[i / 4][i % 4], left, i / 4, right, i % 4);
+  }
+
+  __device__ static void add_product(BlockSums& block, const SplitFragment& left,
+                                     const SplitFragment& right) {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       float part[4][4] = {};
@@ -156,34 +166,31 @@ struct Multiplier {
     return patch;
   }
 
-  __device__ void add_plainly(uint32_t slab, uint32_t block, bool along_k, int half,
-                              unsigned sides) {
+  __device__ void add_plainly(uint32_t offset, unsigned quarters) {
     const int lane = lane_index();
 #pragma unroll 1
-    for (int k = half * kQuarter; k < (half + 1) * kQuarter; k += 4) {
-      Patch right[2];
+    for (int k = 0; k < kBlock; k += 4) {
+      const Patch left = load_patch<kWAlongK>(of_w_ + offset, lane / 4, k);
+      for_live_strips(offset, quarters, [&](BlockSums& own, uint32_t block) {
 #pragma unroll
-      for (int e = 0; e < 2; ++e) {
-        const int quad = lane % 4 * 2 + e;
-        right[e] = along_k ? load_patch<true>(block, quad, k) : load_patch<false>(block, quad, k);
-        if (sides == 3) continue;
+        for (int e = 0; e < 2; ++e) {
+          const int quad = lane % 4 * 2 + e;
+          const Patch right =
+              a_along_k_ ? load_patch<true>(block, quad, k) : load_patch<false>(block, quad, k);
 #pragma unroll
-        for (int i = 0; i < 16; ++i) {
-          if (!is_live(sides, quad, i / 4, along_k)) right[e].at[i / 4][i % 4] = 0;
+          for (int n = 0; n < 64; ++n) {
+            const int row = n / 4 % 4, piece = n % 4, at = n / 16;
+            float& sum = own.at[row / 2][piece][row % 2 * 2 + e];
+            sum = fmaf(left.at[row][at], right.at[piece][at], sum);
+          }
         }
-      }
-#pragma unroll
-      for (int index = 0; index < kBlocks; ++index) {
-        const Patch left = load_patch<kWAlongK>(slab + index * kBlockBytes<T>, lane / 4, k);
-#pragma unroll
-        for (int n = 0; n < 128; ++n) {
-          const int row = n / 8 % 4, piece = n / 2 % 4, e = n % 2, at = n / 32;
-          float& sum = sums[index].at[row / 2][piece][row % 2 * 2 + e];
-          sum = fmaf(left.at[row][at], right[e].at[piece][at], sum);
-        }
-      }
+      });
     }
   }
+
+  uint32_t of_w_;
+  uint32_t of_a_;
+  bool a_along_k_;
 };
 
 }  // namespace spmm::tile

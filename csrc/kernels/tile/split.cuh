@@ -52,13 +52,11 @@ __device__ inline bool any_not_finite(const float (&sums)[N]) {
   return probe != 0;
 }
 
-// Rounds to nearest, where the tensor cores would cut off. A NaN stays a NaN.
+// Adds half of the last place that the tensor cores keep, so that their cutting off rounds to
+// nearest. A NaN comes out with all its bits set, and so stays one.
 __device__ inline uint32_t round_to_tf32(float x) {
-  uint32_t bits = 0;
-#if __CUDA_ARCH__ >= 800
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-#endif
-  return x != x ? 0x7fffffffu : bits;
+  const float sign_and_exponent = __uint_as_float(__float_as_uint(x) & 0xff800000u);
+  return __float_as_uint(fmaf(sign_and_exponent, 0x1p-11f, x));
 }
 
 }  // namespace spmm::tile

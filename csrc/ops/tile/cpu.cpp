@@ -75,7 +75,7 @@ Tensor tile_linear(const Tensor& x, const Tensor& weight, const std::optional<Te
                    std::string_view activation, std::string_view path) {
   const MatrixProduct product = checked_linear(TileLinear::kShownName, x, weight, bias, activation);
   if (path == "dense") return linear_with_aten(x, product);
-  parse_tile_kernel(product.op, path);
+  if (path != "auto") parse_tile_kernel(product.op, path);
   const auto [out, transposed] = linear_result(x, weight.size(0));
   multiply_live(product, {}, transposed);
   return out;

@@ -22,12 +22,12 @@ void multiply(MatrixProduct product, const std::optional<Tiling>& tiling, const 
   const Gpu gpu = current_gpu();
   const int generation = tile::loaded_generation();
   tile::Problem p = product.problem(out);
+  p.scans = tiling && !tiling->mask.defined();
   if ((!kernel || p.dtype == DType::kFloat64) && tile::why_cublas(p, !tiling, gpu, generation)) {
     if (tiling) product.a = without_dead_tiles(product.a, *tiling);
     return product.multiply_with_aten(out);
   }
   at::DataPtr words;
-  p.scans = tiling && !tiling->mask.defined();
   if (tiling && !p.scans && p.inner > 0) {
     words = allocate_on_cuda(p.live_bytes());
     tile::mask_to_live(p, describe(tiling->mask, tiling->tile), static_cast<uint32_t*>(words.get()),
@@ -71,7 +71,7 @@ Tensor tile_linear(const Tensor& x, const Tensor& weight, const std::optional<Te
   const c10::cuda::CUDAGuard guard(x.device());
   // An exported program names the path of the card that it was made for.
   const bool can_run = tile::loaded_generation() >= tile::kAmpere;
-  multiply(product, Tiling{}, transposed, can_run ? path : "basic");
+  multiply(product, Tiling{}, transposed, path == "auto" ? KernelName() : can_run ? path : "basic");
   return out;
 }
 

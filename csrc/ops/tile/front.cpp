@@ -25,6 +25,7 @@ std::vector<std::string> explain(const Tensor& w, const Tensor& a, bool is_gemm,
   const Gpu gpu = parse_gpu(product.op, *card);
   tile::Problem p = product.problem({});
   p.scans = !is_gemm;
+  p.out_row_stride = p.width;
   const auto code = static_cast<int>(generation);
   if (const char* reason = tile::why_cublas(p, is_gemm, gpu, code)) return {"cublas", reason};
   const tile::Choice choice =

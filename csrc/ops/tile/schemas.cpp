@@ -18,7 +18,7 @@ TORCH_LIBRARY_FRAGMENT(spmm, m) {
       "tile_mm(Tensor w, Tensor a, int? tile=None, Tensor? mask=None, str? kernel=None) -> Tensor");
 
   // activation(x @ weight.T + bias), skipping the zero tiles of x. Exported programs hold calls of
-  // this, so its signature is fixed. `path` is "dense" or a kernel of tile_mm.
+  // this, so its signature is fixed. `path` is "auto", "dense" or a kernel of tile_mm.
   family.product<TileLinear>(
       "_tile_linear(Tensor x, Tensor weight, Tensor? bias, str activation, str path) -> Tensor");
 

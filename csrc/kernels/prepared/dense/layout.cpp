@@ -1,6 +1,7 @@
 // The layout that view.h describes. The path "split" is our own float32 kernels, and "dense" is
 // PyTorch's product.
 #include <algorithm>
+#include <limits>
 
 #include "kernels/prepared/cpu_costs.h"
 #include "kernels/prepared/dense/view.h"
@@ -30,6 +31,8 @@ double fused_time(const Product& product, const fused::Choice& choice) {
 }
 
 double split_time(const Product& product) {
+  // Older cards would take the lockstep kernel, which loses to SGEMM on an H200.
+  if (product.device.generation < tile::kHopper) return std::numeric_limits<double>::infinity();
   const std::optional<fused::Choice> choice = fused_choice(product);
   return choice ? fused_time(product, *choice) : tile_kernel_time(product, 1);
 }
