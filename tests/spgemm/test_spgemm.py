@@ -231,7 +231,6 @@ def test_drop_zeros_over_several_stretches(device, zeros):
         assert_equal(got, wanted)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("ordered", [True, False])
 @pytest.mark.parametrize("layout", ["csr", "csc"])
 def test_mask_and_pattern(device, dtype, layout, ordered):
@@ -346,7 +345,6 @@ def test_wrong_arguments(device, call, message):
         call(*pair(device))
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("name", ["a", "b", "mask"])
 @pytest.mark.parametrize(
     ("array", "place", "value", "rule"),

@@ -86,7 +86,6 @@ def test_rows_of_every_size(device, columns, order):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize(
     ("columns", "order", "limits", "dtype"),
     [
@@ -150,6 +149,26 @@ def test_hostile_columns(device, columns):
     check_all_calls(a, b, Reference(a, b), {}, [])
 
 
+@pytest.mark.parametrize("index", [torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("columns", [1, 50_000])
+def test_huge_rows_among_short_ones(device, dtype, index, columns):
+    """A GPU multiplies them in parts. One starts on a cut, and another cut falls in a short row."""
+    random, inner = np.random.default_rng(0), 70_000
+    lengths = [4096, 0, 30_000, 3, 0, 0, 3900, 70_000, 17_000, 0]
+    a = from_rows([random.permutation(inner)[:n] for n in lengths], inner, device, dtype, index)
+    b = from_rows(random.integers(columns, size=(inner, 1)), columns, device, dtype, index)
+    c = spgemm(a, b)
+    Reference(a, b).check(c)
+    assert c.col_indices().dtype == index
+
+
+@pytest.mark.parametrize("others", [0, 1500], ids=["no product", "a large result"])
+def test_a_huge_row_that_is_not_worth_cutting(device, others):
+    a = from_rows([np.arange(1, 70_000), *[[0]] * others], 70_000, device)
+    b = from_rows([np.arange(3100), *[[]] * 69_999], 3100, device)
+    Reference(a, b).check(spgemm(a, b))
+
+
 def test_many_tiny_rows(device):
     """Enough for lanes to be chosen, and for more than one round of sections of offsets."""
     rows, random = 1_100_000, torch.Generator().manual_seed(0)
@@ -160,7 +179,6 @@ def test_many_tiny_rows(device):
     check_all_calls(a, a, Reference(a, a), {}, [])
 
 
-@pytest.mark.kernels
 def test_fewer_entries_than_rows(device):
     lengths = {0: 3, 77: 400, 4999: 40, 2500: 1}
     a = from_rows([np.arange(lengths.get(i, 0)) % 50 for i in range(5000)], 50, device)

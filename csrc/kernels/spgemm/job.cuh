@@ -16,9 +16,7 @@ constexpr int kSectionRows = 1024;   // rows whose offsets one block adds up
 struct Findings {
   unsigned long long falls;    // neighbours in a row whose columns decrease
   unsigned long long ties;     // neighbours in a row whose columns are equal
-  unsigned long long longest;  // the longest row, if it is over kLongRow
-
-  static constexpr int64_t kLongRow = 1 << 20;
+  unsigned long long longest;  // the longest row, if it is over kHugeRow
 
   __device__ Order order() const {
     return falls != 0 ? Order::kUnsorted : ties != 0 ? Order::kSorted : Order::kCanonical;
@@ -47,7 +45,10 @@ struct State {
   Queues queues[2];  // for counting, and for values
 
   __device__ void write(Report* report, int64_t nnz) const {
-    *report = {nnz, faulty == 0, {findings[0].order(), findings[1].order(), findings[2].order()}};
+    *report = {nnz,
+               static_cast<int64_t>(findings[0].longest),
+               faulty == 0,
+               {findings[0].order(), findings[1].order(), findings[2].order()}};
   }
 };
 static_assert(sizeof(State) <= kSurveyScratchBytes);
@@ -56,7 +57,7 @@ static_assert(sizeof(State) <= kSurveyScratchBytes);
 struct Facts {
   Order b_order;
   bool pattern_is_sorted;
-  uint32_t longest_b_row;  // 0 unless it is over Findings::kLongRow
+  uint32_t longest_b_row;  // 0 unless it is over kHugeRow
 
   __device__ explicit Facts(const State& state)
       : b_order(state.findings[1].order()),
@@ -105,6 +106,7 @@ struct Job {
   Result result;
   bool ordered;
   uint32_t seed;
+  uint64_t most_entries = UINT64_MAX;  // in a row of a
 
   const uint32_t* b_columns;  // b's own, or `narrowed`
   uint32_t* narrowed;         // [b.nnz]: b's columns in 32 bits; null unless they are int64
@@ -115,6 +117,11 @@ struct Job {
   uint32_t most_filled;      // rows of a that can have entries: the length of `notes` and of a list
   int64_t* offsets;          // [a.rows]: each row's count, then the running sum within its section
   int64_t* section_offsets;  // [sections]: the entries of the result before each section
+
+  // Whether the survey has found a reason to go no further.
+  __device__ bool is_stopped() const {
+    return state->faulty != 0 || state->findings[0].longest > most_entries;
+  }
 
   // Where a has fewer entries than rows, a row is known by its first entry.
   __device__ RowNote& note(uint32_t row, int64_t first_entry) const {

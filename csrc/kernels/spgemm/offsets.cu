@@ -24,7 +24,7 @@ __global__ __launch_bounds__(kSectionRows, 2) void offsets_kernel(const __grid_c
                                                                   int value_bytes, Report* report) {
   __shared__ Scan::TempStorage exchange;
   await_previous_kernel();
-  if (job.state->faulty) {
+  if (job.is_stopped()) {
     if (blockIdx.x == 0 && threadIdx.x == 0) job.state->write(report, 0);
     return;
   }

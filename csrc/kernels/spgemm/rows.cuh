@@ -109,7 +109,7 @@ __device__ void run_unlisted(const Job& job, const Facts& facts) {
 template <typename Work>
 __global__ __launch_bounds__(kBlockThreads, 1) void rows_kernel(const __grid_constant__ Job job) {
   await_previous_kernel();
-  if (job.state->faulty) return;
+  if (job.is_stopped()) return;
   const Facts facts(*job.state);
   run_listed<Work>(job, facts);
   run_unlisted<Work>(job, facts);

@@ -52,8 +52,9 @@ int64_t scratch_bytes(const Problem& problem) {
   return divide_scratch(job, 0);
 }
 
-void count(const Call& call, Report* report) {
+void count(const Call& call, int64_t most_entries, Report* report) {
   Job job = job_of(call);
+  job.most_entries = most_entries;
   job.seed = fresh_seed();
   clear_state(job, call.stream);
   launch_survey(job, OnFault::kNote, nullptr, call.gpu, call.stream);

@@ -9,11 +9,14 @@
 
 namespace spmm::spgemm {
 
+constexpr int64_t kHugeRow = 1 << 14;
+
 // What the host waits for. It lies in pinned memory, at an address that the device can use.
 struct Report {
   int64_t nnz;
-  bool is_valid;   // whether all index arrays keep the rules of CSR
-  Order order[3];  // of a, b and the pattern
+  int64_t longest;  // the entries in a's longest row, or 0 unless they are over kHugeRow
+  bool is_valid;    // whether all index arrays keep the rules of CSR
+  Order order[3];   // of a, b and the pattern
 };
 
 struct Call {
@@ -26,8 +29,9 @@ struct Call {
 
 int64_t scratch_bytes(const Problem& problem);
 
-// Checks the indices, and counts the entries of the result. a and b must have entries.
-void count(const Call& call, Report* report);
+// Checks the indices, and counts the entries of the result. a and b must have entries. It counts
+// nothing if the report's `longest` is over `most_entries`.
+void count(const Call& call, int64_t most_entries, Report* report);
 
 // Writes the result that `count` measured. If `ordered`, products are added in a fixed order:
 // except in long rows, that of their entries in a, and then in b.

@@ -67,7 +67,7 @@ __device__ void check_rows(const Matrix& m, Findings& findings, Tally& tally) {
     if (begin > 0 && begin < end) {
       tally.compare(index_at(m.col, begin - 1), index_at(m.col, begin), -1);
     }
-    if (end - begin > Findings::kLongRow) atomicMax(&findings.longest, end - begin);
+    if (end - begin > kHugeRow) atomicMax(&findings.longest, end - begin);
   }
 }
 

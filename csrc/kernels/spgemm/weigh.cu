@@ -120,7 +120,7 @@ __global__ __launch_bounds__(kThreads, 2) void weigh_kernel(const __grid_constan
   __shared__ Rows rows;
   await_previous_kernel();
   admit_next_kernel();
-  if (job.state->faulty) return;
+  if (job.is_stopped()) return;
   const int64_t first_row = int64_t{blockIdx.x} * block_rows;
   const int count = static_cast<int>(min(int64_t{block_rows}, job.p.a.rows - first_row));
   const int own = static_cast<int>(threadIdx.x);

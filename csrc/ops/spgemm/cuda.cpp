@@ -59,16 +59,35 @@ class CudaEngine : public SparseEngine {
                      : std::min(spgemm::kMaxColumns, 16 * b.nnz() + (1 << 24));
   }
 
+  // One thread block goes through all entries of a row of a, so a huge row is multiplied in parts,
+  // whose results a second product adds up. That copies the whole result, which pays only if it is
+  // not much larger than the row; and its launches take as long as three times kHugeRow entries.
   Sparse multiply(const SparseOperands& operands) const override {
-    at::DataPtr scratch;
-    const spgemm::Call call = plan(operands, scratch);
-    const spgemm::Report report =
-        await_report(operands, [&](spgemm::Report* to) { spgemm::count(call, to); });
-    Sparse result = operands.allocate_result(report.nnz);
-    spgemm::fill(call,
-                 {result.crow.mutable_data_ptr(), result.col.mutable_data_ptr(),
-                  result.values.mutable_data_ptr(), result.col.scalar_type() == at::kLong},
-                 at::globalContext().deterministicAlgorithms());
+    constexpr int64_t kProductsPerEntry = 64;  // that the card makes while a block takes an entry
+    const double others = operands.problem().likely_products() / kProductsPerEntry;
+    const int64_t most =
+        settings_ ? INT64_MAX : 3 * spgemm::kHugeRow + static_cast<int64_t>(std::min(others, 1e18));
+    const Counted whole = counted(operands, most);
+    const int64_t longest = whole.report.longest;
+    if (longest <= most) return filled(operands, whole);
+
+    SparseOperands first = operands;
+    const at::ScalarType dtype = operands.a.values.scalar_type();
+    for (Sparse* each : {&first.a, &first.b}) {
+      each->values = each->values.to(at::promote_types(dtype, at::kFloat));
+    }
+    const CutRows cut = with_rows_cut(first.a, spgemm::kHugeRow, spgemm::kLongEntries);
+    first.a = cut.parts;
+    const Counted parts = counted(first);
+    if (parts.report.nnz == 0 ||
+        parts.report.nnz > std::min(kProductsPerEntry * longest, int64_t{INT32_MAX})) {
+      return filled(operands, counted(operands));
+    }
+    SparseOperands second = operands;
+    second.a = cut.sums;
+    second.b = filled(first, parts);
+    Sparse result = filled(second, counted(second));
+    result.values = result.values.to(dtype);
     return result;
   }
 
@@ -85,6 +104,29 @@ class CudaEngine : public SparseEngine {
   }
 
  private:
+  struct Counted {
+    at::DataPtr scratch;
+    spgemm::Call call{};
+    spgemm::Report report{};
+  };
+
+  Counted counted(const SparseOperands& operands, int64_t most_entries = INT64_MAX) const {
+    Counted found;
+    found.call = plan(operands, found.scratch);
+    found.report = await_report(
+        operands, [&](spgemm::Report* to) { spgemm::count(found.call, most_entries, to); });
+    return found;
+  }
+
+  static Sparse filled(const SparseOperands& operands, const Counted& counted) {
+    Sparse result = operands.allocate_result(counted.report.nnz);
+    spgemm::fill(counted.call,
+                 {result.crow.mutable_data_ptr(), result.col.mutable_data_ptr(),
+                  result.values.mutable_data_ptr(), result.col.scalar_type() == at::kLong},
+                 at::globalContext().deterministicAlgorithms());
+    return result;
+  }
+
   spgemm::Call plan(const SparseOperands& operands, at::DataPtr& scratch) const {
     const spgemm::Problem problem = operands.problem();
     const Gpu gpu = current_gpu();
