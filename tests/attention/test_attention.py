@@ -18,7 +18,6 @@ from support import (
 from torch.nn.functional import leaky_relu
 
 ops = torch.ops.spmm
-pytestmark = pytest.mark.kernels
 
 _random = np.random.default_rng(0)
 LENGTHS = {
@@ -113,6 +112,16 @@ def test_a_worked_example(device):
     torch.testing.assert_close(result.cpu(), torch.tensor([[7], [0], [1.5]]))
     query = torch.tensor([[1.0], [5], [-2]], device=device)
     assert_equal(ops.sddmm(a, query, value).values(), [4, 8, -2, -4])
+
+
+@every_score
+def test_few_entries_among_many_keys_of_an_odd_length(device, score):
+    """A GPU copies only the rows that they use."""
+    a = random_csr([3, 0, 40, 1], 80_000, device)
+    operands = _operands(a, score, (2,), 7, 9)
+    _check(a, operands, bias=random_dense(44, device=device))
+    if score == "dot":
+        _check_scores(a, operands["query"], operands["key"])
 
 
 @every_score

@@ -1,5 +1,8 @@
 #include "ops/attention/call.h"
 
+#include <ATen/ops/arange.h>
+
+#include <algorithm>
 #include <cmath>
 
 #include "ops/common/arguments.h"
@@ -57,6 +60,32 @@ class AttentionCall {
     return static_cast<int>(whole);
   }
 
+  // On a GPU, a copy of the keys or values can cost far more than a few entries do. Each entry then
+  // gets a column of its own, and `by_column` takes only their rows.
+  void pick_rows_if_few(const Tensor& col, at::TensorList with_features) {
+    const auto is_costly = [&](const Tensor& x) {
+      return x.numel() >= 1 << 20 &&
+             (x.size(-1) % vector_elements(problem.pattern.dtype) != 0 || x.stride(-1) != 1);
+    };
+    csr::Problem& a = problem.pattern;
+    if (on_cpu() || a.nnz == 0 || 3 * a.nnz > a.inner ||
+        std::ranges::none_of(with_features, is_costly))
+      return;
+    picked_ = col;
+    a.inner = a.nnz;
+    a.col = indices_of(held_.emplace_back(at::arange(a.nnz, col.options())));
+  }
+
+  // An operand with a row for each column: of features, or else of numbers.
+  Heads by_column(Named operand, std::optional<int64_t> features) {
+    check_shape(operand, shape(like_.tensor.size(0), features));
+    const Tensor held = held_.emplace_back(
+        picked_.defined() ? operand.tensor.index_select(0, picked_) : operand.tensor);
+    const Named used{operand.name, held};
+    const int64_t rows = problem.pattern.inner;
+    return features ? vectors(used, rows, *features) : numbers(used, rows);
+  }
+
   // One number for each row and head.
   Heads numbers(Named operand, int64_t rows) {
     check_shape(operand, shape(rows, std::nullopt));
@@ -86,7 +115,7 @@ class AttentionCall {
   void read_vector_scores(const Tensor& query, const Tensor& key) {
     const int64_t depth = key.dim() > 0 ? key.size(-1) : 0;
     problem.depth = padded(depth);
-    problem.key = vectors({"key", key}, problem.pattern.inner, depth);
+    problem.key = by_column({"key", key}, depth);
     problem.query = vectors({"query", query}, problem.pattern.rows, depth);
   }
 
@@ -116,7 +145,8 @@ class AttentionCall {
 
   const char* op_;
   Named like_;
-  c10::SmallVector<Tensor, 6> held_;  // keeps alive what the problem points into
+  Tensor picked_;                      // the entries' columns, if they were renumbered
+  c10::SmallVector<Tensor, 12> held_;  // keeps alive what the problem points into
 };
 
 }  // namespace
@@ -124,6 +154,7 @@ class AttentionCall {
 Tensor sddmm_with(RunAttention run, const Tensor& crow, const Tensor& col, const Tensor& query,
                   const Tensor& key) {
   AttentionCall call(kSddmm, crow, col, {"key", key});
+  call.pick_rows_if_few(col, key);
   call.read_vector_scores(query, key);
   return call.result(run, call.shape(col.size(0), std::nullopt));
 }
@@ -141,9 +172,10 @@ Tensor attention_with(RunAttention run, const Tensor& crow, const Tensor& col, c
   TORCH_CHECK(!scale || p.score == Score::kDot, kAttention, ": expected no scale with the score '",
               score, "'");
   p.slope = {negative_slope};
+  call.pick_rows_if_few(col, {value, p.score == Score::kAdditive ? value : key});
   if (p.score == Score::kAdditive) {
     p.query = call.numbers({"query", query}, a.rows);
-    p.key = call.numbers({"key", key}, a.inner);
+    p.key = call.by_column({"key", key}, std::nullopt);
   } else {
     call.read_vector_scores(query, key);
     const auto depth = static_cast<double>(std::max<int64_t>(key.size(-1), 1));
@@ -157,7 +189,7 @@ Tensor attention_with(RunAttention run, const Tensor& crow, const Tensor& col, c
   }
   const int64_t width = value.size(-1);
   p.width = call.padded(width);
-  p.value = call.vectors({"value", value}, a.inner, width);
+  p.value = call.by_column({"value", value}, width);
   const Tensor out = call.result(run, call.shape(a.rows, p.width));
   return p.width == width ? out : out.narrow(-1, 0, width).clone(at::MemoryFormat::Contiguous);
 }
