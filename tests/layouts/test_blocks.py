@@ -47,13 +47,33 @@ def _operand(a, *shape):
 
 @pytest.mark.parametrize("block", [(1, 1), (2, 3), (16, 16)], ids=str)
 @pytest.mark.parametrize("index", [torch.int32, torch.int64])
-@pytest.mark.kernels
 def test_any_dtype_on_either_side(device, dtype, block, index):
     bsr, a = _blocks(block, device, dtype, index=index)
     b = _operand(a, 8)
     assert_product(mm(bsr, b), a, b)
     assert_product(mm(bsr, b[:, 0]), a, b[:, 0])
     assert_product(mm(b.t(), bsr.t()).t().contiguous(), a, b)
+
+
+@pytest.mark.parametrize("block", [(3, 2), (1, 6), (4, 4), (2, 12), (5, 8), (2, 32)], ids=str)
+def test_a_few_columns(device, dtype, block):
+    """The CPU reads the blocks as they are. The longest row is summed in several runs."""
+    bsr, a = _blocks(block, device, dtype, [*LENGTHS, 2500])
+    for width in (1, 2, 4, 7, 16):
+        b = _operand(a, width)
+        poison_free_memory(device, a.shape[0] * width)
+        assert_product(mm(bsr, b), a, b)
+        assert_product(mm(bsr, b.t().contiguous().t()), a, b)
+
+
+@pytest.mark.parametrize(
+    ("crow", "col"),
+    [([0, 1, 2], [0, 3]), ([0, 1, 2], [-1, 0]), ([0, 3, 2], [0, 1]), ([1, 1, 2], [0, 1])],
+)
+def test_bad_blocks_beside_a_vector_on_the_cpu(crow, col):
+    bsr = torch.sparse_bsr_tensor(crow, col, torch.ones(2, 2, 2), (4, 6), check_invariants=False)
+    with pytest.raises(RuntimeError, match=r"column|pointer"):
+        mm(bsr, torch.ones(6))
 
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
@@ -67,7 +87,6 @@ def test_reductions(device, reduce):
     "block", [(16, 16), (32, 32), (64, 64), (48, 16), (16, 48), (128, 32)], ids=str
 )
 @pytest.mark.parametrize(("half", "width"), [(torch.float16, 8), (torch.bfloat16, 136)])
-@pytest.mark.kernels
 def test_blocks_for_the_tensor_cores(device, block, half, width):
     bsr, a = _blocks(block, device, half, LENGTHS if block[0] * block[1] < 2048 else [3, 0, 9, 1])
     b = _operand(a, width)
@@ -88,7 +107,6 @@ def test_blocks_that_must_be_sorted(device, block):
     assert_product(mm(b.t().contiguous(), bsr).t().contiguous(), a, b)
 
 
-@pytest.mark.kernels
 def test_any_strides_a_batch_and_an_input(device):
     bsr, a = _blocks((32, 16), device)
     b = _operand(a, 2, 16)
@@ -116,7 +134,6 @@ def test_absent_blocks_are_skipped_and_stored_zeros_are_not(device):
     assert_equal(mm(bsr, b), expected)
 
 
-@pytest.mark.kernels
 def test_no_blocks_and_no_columns(device):
     bsr, a = _blocks((16, 16), device, lengths=[0, 0])
     assert_equal(mm(bsr, _operand(a, 8)), torch.zeros(32, 8))

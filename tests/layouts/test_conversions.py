@@ -53,7 +53,6 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("rows", ROWS)
 def test_either_side_with_any_rows(device, layout, rows):
@@ -65,7 +64,6 @@ def test_either_side_with_any_rows(device, layout, rows):
     assert_product(mm(b.t(), sparse.t()).t().contiguous(), a, b)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("index", [torch.int32, torch.int64])
 def test_dtypes_and_the_same_bits(device, dtype, layout, index):
@@ -90,7 +88,6 @@ def test_empty_matrices(device, layout, shape):
     assert_equal(mm(torch.ones(2, shape[0], device=device), sparse), torch.zeros(2, shape[1]))
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("rows", [63, 64, 127, 128, 700])
 def test_row_pointers_of_a_batch(device, rows):
     entry_rows = torch.randint(rows, (50, 4), device=device).sort().values

@@ -8,7 +8,6 @@ from torch_geometric import EdgeIndex
 import torch_spmm
 
 ops = torch.ops.spmm
-pytestmark = pytest.mark.kernels
 
 
 def _edges(count, sources, targets, device):

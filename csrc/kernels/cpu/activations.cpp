@@ -51,7 +51,9 @@ bool events_pay(const spike::Problem& p) {
 // With under 16 outputs, MKL takes 2 to 5 times as long on them.
 bool transposes_weights(const spike::Problem& p) {
   const bool is_slow = element_bytes(p.dtype) > 2 || this_processor().is_slow_in(p.dtype);
-  return is_slow && lie_by_inputs(p) && p.width < 16 && p.batch >= 16;
+  if (p.width == 1)
+    return this_processor().is_slow_in(p.dtype);  // strides of 1 both ways mislead it
+  return is_slow && lie_by_inputs(p) && p.width < 16 && p.batch >= std::min(2 * p.width, 16);
 }
 
 // Without oneDNN, a product in half precision takes 8 to 150 times as long on them.

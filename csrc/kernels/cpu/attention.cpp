@@ -56,11 +56,6 @@ class Walker {
   }
 
   void write_attention(int64_t row) {
-    if (pointer(row) == pointer(row + 1)) {
-      const int64_t size = int64_t{p_.heads} * p_.width;
-      std::fill_n(static_cast<T*>(p_.out) + row * size, size, T{});
-      return;
-    }
     const auto block = [&](Part& part, int64_t begin, int64_t end) {
       sum_block(part, row, begin, static_cast<int>(end - begin));
     };
@@ -279,7 +274,12 @@ template <typename Isa, typename T>
 void walk_rows(const Problem& p, int64_t first, int64_t end) {
   Isa::run([&] {
     Walker<Isa, T> walker(p);
+    const int64_t size = int64_t{p.heads} * p.width;
     for (int64_t row = first; row < end; ++row) {
+      const int64_t filled = first_filled(p.pattern, row, end);
+      if (filled > row)
+        std::fill_n(static_cast<T*>(p.out) + row * size, (filled - row) * size, T{});
+      if ((row = filled) == end) break;
       p.width == 0 ? walker.write_scores(row) : walker.write_attention(row);
     }
   });

@@ -11,7 +11,7 @@
 namespace spmm::cpu {
 namespace {
 
-// Returns false if a column is out of range.
+// Writes into zeros. Returns false if a column is out of range.
 template <typename T>
 bool expand_row(const csr::Problem& p, int64_t row, void* to) {
   const auto* values = static_cast<const T*>(p.values.data);
@@ -20,7 +20,6 @@ bool expand_row(const csr::Problem& p, int64_t row, void* to) {
   const int64_t begin = index_at(p.crow, row);
   const int64_t end = index_at(p.crow, row + 1);
   T* line = static_cast<T*>(to);
-  std::memset(to, 0, inner * sizeof(T));
   bool ascends = true;
   for (int64_t entry = begin, previous = -1; entry < end; ++entry) {
     const int64_t column = index_at(col, entry);
@@ -46,8 +45,12 @@ std::optional<std::string> expand(const csr::Problem& p, int64_t first, int64_t 
   const int64_t row_bytes = p.inner * element_bytes(p.dtype);
   std::atomic<bool> is_sound = true;
   at::parallel_for(0, rows, ceil_div(kLeastElements, p.inner), [&](int64_t row, int64_t end) {
-    for (; row < end; ++row) {
-      if (!one_row(p, first + row, static_cast<char*>(to) + row * row_bytes)) is_sound = false;
+    const auto line = [&](int64_t each) { return static_cast<char*>(to) + each * row_bytes; };
+    while (row < end) {
+      const int64_t filled = first_filled(p, first + row, first + end) - first;
+      std::memset(line(row), 0, (std::min(filled + 1, end) - row) * row_bytes);
+      if (filled < end && !one_row(p, first + filled, line(filled))) is_sound = false;
+      row = filled + 1;
     }
   });
   return column_fault(p, is_sound);

@@ -35,6 +35,15 @@ inline int64_t row_at(const csr::Problem& p, int64_t item, int64_t work) {
       0, p.rows, [&](int64_t row) { return index_at(p.crow, item, row) + kRowCost * row >= work; });
 }
 
+// The first of the rows that has an entry, or `end`.
+inline int64_t first_filled(const csr::Problem& p, int64_t row, int64_t end) {
+  const int64_t start = index_at(p.crow, row);
+  const auto is_filled = [&](int64_t each) { return index_at(p.crow, each + 1) > start; };
+  int64_t step = 1;
+  for (; row + step <= end && !is_filled(row + step - 1); step *= 2) row += step;
+  return first_where(row, std::min(row + step - 1, end), is_filled);
+}
+
 // Each thread calls `rows(p, item, first_row, end_row)` for the pieces of its share of the batch.
 template <typename Rows>
 void for_shares(const csr::Problem& p, const Rows& rows) {

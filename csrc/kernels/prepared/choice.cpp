@@ -29,7 +29,12 @@ double expanding_time(const csr::Problem& p, const Held& storage, const Device& 
   const double turns =
       storage.layout == &kCsr ? std::sqrt(ceil_div(p.inner, csr::kExpandedColumns)) : 1;
   const double reading = turns * real(storage.layout->bytes(p, storage.packed.numbers));
-  return 3 + (reading + dense_elements(p) * element_bytes(p.dtype)) / device.gpu->bytes();
+  const double moving =
+      (reading + dense_elements(p) * element_bytes(p.dtype)) / device.gpu->bytes();
+  if (storage.layout != &kCsr) return 3 + moving;
+  // A thread block takes each row, however short.
+  const double by_rows = 0.2 * real(p.rows) / device.gpu->multiprocessors;
+  return 3 + std::max(moving, by_rows);
 }
 
 template <typename Visit>

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <span>
 
+#include "kernels/cpu/block_dots.h"
 #include "kernels/cpu/blocks.h"
 #include "ops/layouts/edges.h"
 
@@ -50,12 +51,42 @@ struct Runner {
   }
 };
 
+// Whatever is unusual or wrong goes by way of CSR, which also says what is wrong.
+Tensor multiply_blocks(const Tensor& crow, const Tensor& col, const Tensor& values, const Tensor& b,
+                       const MaybeTensor& input, double beta, double alpha,
+                       const MaybeTensor& beta_tensor, const MaybeTensor& alpha_tensor,
+                       std::string_view reduce) {
+  check_blocks(crow, col, values, inner_size(b));
+  const bool is_plain = !input && alpha == 1 && !alpha_tensor && !beta_tensor && reduce == "sum" &&
+                        crow.dim() == 1 && b.dim() <= 2 && b.scalar_type() == values.scalar_type();
+  const int64_t block_rows = crow.size(-1) - 1, width = b.dim() > 1 ? b.size(1) : 1;
+  if (is_plain && block_rows > 0 && b.numel() > 0 && cpu::takes_block_dots(values.size(2), width)) {
+    const DType dtype = parse_dtype(kLayouts, "b", b);
+    const Tensor pointers = crow.contiguous(), indices = col.contiguous();
+    const Tensor blocks = values.contiguous(), columns = b.t().contiguous();
+    const layouts::Bsr a{{indices_of(pointers), block_rows, col.size(0)},
+                         indices_of(indices),
+                         blocks.const_data_ptr(),
+                         values.size(1),
+                         values.size(2)};
+    at::DimVector shape(b.sizes());
+    shape[0] = block_rows * a.height;
+    Tensor out = b.new_empty(shape);
+    if (cpu::multiply_by_block_dots(
+            {dtype, a, columns.const_data_ptr(), out.mutable_data_ptr(), b.size(0), width})) {
+      return out;
+    }
+  }
+  return multiply_blocks_as_csr(crow, col, values, b, input, beta, alpha, beta_tensor, alpha_tensor,
+                                reduce);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(spmm, CPU, m) {
   register_jobs<Runner>(m);
   register_edge_jobs<Runner>(m);
-  m.impl("_bsr_product", TORCH_FN(multiply_blocks_as_csr));
+  m.impl("_bsr_product", TORCH_FN(multiply_blocks));
 }
 
 }  // namespace spmm::ops::on_cpu

@@ -1,4 +1,6 @@
 // The CPU side of a product of spikes.
+#include <ATen/ops/stack.h>
+
 #include "kernels/cpu/activations.h"
 #include "kernels/cpu/nonzeros.h"
 #include "kernels/cpu/scatter.h"
@@ -35,7 +37,8 @@ Tensor multiply_on_cpu(const Tensor& spikes, const Tensor& weight,
     return multiply_events(call, bias).view(shape);
   }
   MatrixProduct product = call.product();
-  if (cpu::transposes_weights(p)) product.w = product.w.contiguous();
+  // On so few rows, `contiguous` takes three to five times as long.
+  if (cpu::transposes_weights(p)) product.w = at::stack(product.w.unbind());
   if (cpu::widens_weights(p)) {
     for (Tensor* each : {&product.w, &product.a, &product.input}) {
       if (each->defined()) *each = each->to(at::kFloat);
