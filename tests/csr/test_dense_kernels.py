@@ -20,13 +20,13 @@ from support import (
 import torch_spmm
 from torch_spmm._card import card_of
 
-pytestmark = [pytest.mark.cuda, pytest.mark.kernels]
+pytestmark = pytest.mark.cuda
 HALF, BRAIN = torch.float16, torch.bfloat16
 WAYS = [
     ("tensor", HALF),
     ("tensor", BRAIN),
-    pytest.param(("expand", HALF), marks=pytest.mark.cublas),
-    pytest.param(("expand", BRAIN), marks=pytest.mark.cublas),
+    ("expand", HALF),
+    ("expand", BRAIN),
     ("expand", torch.float32),
 ]
 
@@ -116,7 +116,6 @@ def test_a_plan_of_windows_may_be_stale(way):
     assert_product(p._multiply(b, path=kernel), a, b)
 
 
-@pytest.mark.cublas
 @pytest.mark.parametrize("dtype", [HALF, BRAIN])
 def test_a_long_sum_stays_in_float32(dtype):
     """PyTorch's default lets cuBLAS add the parts of such a sum in half precision."""
@@ -125,7 +124,6 @@ def test_a_long_sum_stays_in_float32(dtype):
     assert_product(csr_mm(a, b, kernel="expand"), a, b)
 
 
-@pytest.mark.cublas
 def test_the_rule_chooses_them_for_every_form():
     a = random_pruned(1024, 2048, 0.3, "cuda", HALF)
     b, input = (random_dense(rows, 512, device="cuda", dtype=HALF) for rows in (2048, 1024))
@@ -144,7 +142,6 @@ def test_the_rule_chooses_them_for_every_form():
     )
 
 
-@pytest.mark.cublas
 def test_the_first_call_can_be_captured():
     """It makes the handle of cuBLAS."""
     script = """

@@ -13,8 +13,6 @@ from support import (
     random_dense,
 )
 
-pytestmark = pytest.mark.kernels
-
 _random = np.random.default_rng(0)
 
 # Row lengths, and the number of columns.

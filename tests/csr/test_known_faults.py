@@ -44,7 +44,6 @@ def test_strided_dense_operand(backend):
         assert_equal(csr_mm(small_a(device), b, kernel=kernel), Y)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("width", [1, 3, 4, 8])
 def test_alignment(backend, dtype, width):
     device, kernel = backend

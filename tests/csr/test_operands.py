@@ -40,7 +40,6 @@ def test_mixed_index_types(backend, types):
     assert_product(csr_mm(mixed, b, kernel=kernel), a, b)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize(
     "view",
     [
@@ -67,7 +66,6 @@ def test_stack_of_x(backend):
     assert_equal(result, torch.stack([y, 2 * y]))
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize(
     ("a_batch", "b_batch"),
     [((), (2, 3)), ((3,), ()), ((3,), (3,)), ((2, 1), (3,)), ((1,), (2, 1)), ((2, 2), (2, 1))],

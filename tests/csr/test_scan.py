@@ -13,7 +13,7 @@ from support import (
     random_dense,
 )
 
-pytestmark = [pytest.mark.cuda, pytest.mark.kernels]
+pytestmark = pytest.mark.cuda
 
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
@@ -26,10 +26,12 @@ def test_rows_that_end_at_every_distance_from_a_chunk(reduce, threads):
     assert_product(result, a, b, reduce)
 
 
-def test_a_row_with_more_letters_than_threads(dtype):
-    a = random_csr([3, 700_000, 0, 5], 100, "cuda", dtype)
+@pytest.mark.parametrize("reduce", ["sum", "amax"])
+@pytest.mark.parametrize("index", [torch.int32, torch.int64], ids=str)
+def test_a_row_with_more_letters_than_threads(dtype, index, reduce):
+    a = random_csr([3, 700_000, 0, 5], 100, "cuda", dtype, index)
     b = random_dense(100, device="cuda", dtype=dtype)
-    assert_product(csr_mm(a, b, kernel="scan"), a, b)
+    assert_product(csr_mm(a, b, reduce=reduce, kernel="scan"), a, b, reduce)
 
 
 def test_a_graph_replays_it_with_other_values_and_rows():

@@ -47,7 +47,6 @@ def _operands(form, device):
 
 
 @direct_forms
-@pytest.mark.kernels
 @pytest.mark.parametrize("shape", SHAPES)
 def test_in_place_with_factors_on_the_device(device, form, shape):
     lengths, columns, width = SHAPES[shape]
@@ -82,6 +81,7 @@ def test_any_out_on_either_side(device, form, way):
         assert_matmul(out, b.t(), a.to_dense(), input=added, alpha=2)
 
 
+@pytest.mark.whole_process
 @direct_forms
 def test_no_other_result_is_made(device, form):
     _, matrix, b, out = _operands(form, device)

@@ -35,6 +35,7 @@ PATTERNS = {
     "sparse": lambda: random_pruned(70, 3304, 0.03),
     "uneven": lambda: _uneven(296, 1203),
     "2:4": lambda: two_of_four(68, 1320),
+    "tall": lambda: two_of_four(9000, 136),  # more bands than a card has multiprocessors
     "blocks": lambda: random_tiles((80, 8304), 8, 0.03),
 }
 
@@ -44,7 +45,6 @@ def _held(a, layout, path):
     return held_from_ampere(a, layout)
 
 
-@pytest.mark.kernels
 @every_path
 @every_half
 @pytest.mark.parametrize("pattern", PATTERNS)
@@ -55,7 +55,6 @@ def test_any_pattern_and_batch(layout, path, half, pattern):
         check_linear(p, a, batch, path)
 
 
-@pytest.mark.kernels
 @every_half
 @pytest.mark.parametrize("batch", [60, 120, 250, 2500])
 @every_wide_kernel
@@ -67,7 +66,6 @@ def test_every_shape_of_the_wide_kernel(layout, pure, half, batch):
     assert_matmul(result, x, a.t(), input=bias)
 
 
-@pytest.mark.kernels
 @every_wide_kernel
 def test_many_long_rows_of_input_on_few_outputs(layout, pure):
     """The blocks go many times around their ring, in several slices."""

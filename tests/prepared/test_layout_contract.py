@@ -58,7 +58,6 @@ def test_both_languages_list_the_same_layouts():
     assert list(LAYOUTS) == list(plan.PARTS)
 
 
-@pytest.mark.kernels
 @every_holding
 def test_expanding_gives_the_matrix_back(device, dtype, layouts):
     for storage, dense in _stored(layouts, device, dtype):
@@ -83,8 +82,6 @@ def test_the_cost_model_knows_its_size(dtype, layouts):
         assert plan.cost(storage.form, dtype, H100, 1)[1] == held
 
 
-@pytest.mark.kernels
-@pytest.mark.cublas
 @pytest.mark.usefixtures("wide_sums")
 @every_holding
 def test_every_path_multiplies_by_whatever_the_values_hold(device, layouts):
@@ -107,7 +104,6 @@ def test_it_loads_on_any_device_unless_it_is_damaged(device, layouts):
                 matrices.checked(damaged, "", dense.shape, is_weight=True)
 
 
-@pytest.mark.kernels
 @pytest.mark.corrupt
 @every_holding
 def test_corrupt_parts_stay_in_bounds(device, layouts):

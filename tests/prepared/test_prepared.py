@@ -23,7 +23,6 @@ import torch_spmm
 HALVES = [torch.float16, torch.bfloat16]
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 @pytest.mark.parametrize("width", [1, 20, 130])
 @pytest.mark.parametrize(
@@ -43,7 +42,6 @@ def test_any_rows_and_width(device, lengths, width, reduce):
     assert_product(torch_spmm.mm(torch_spmm.prepare(a), b, reduce=reduce), a, b, reduce)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 def test_bias_and_relu_over_many_short_rows(device, dtype, reduce):
     a = random_csr([3, 0, 9, 1, 70] * 400, 900, device, dtype)
@@ -54,7 +52,6 @@ def test_bias_and_relu_over_many_short_rows(device, dtype, reduce):
     assert_equal(p._multiply(b, bias, reduce=reduce, activation="relu"), result.relu())
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("batch", [1, 3, 40])
 def test_linear_on_the_csr_arrays(device, dtype, batch):
     a = random_pruned(70, 2000, 0.2, device, dtype)
@@ -62,7 +59,6 @@ def test_linear_on_the_csr_arrays(device, dtype, batch):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize("batch", [2, 3, 4])
 def test_few_columns(dtype, batch):
     a = random_csr([0, 1, 31, 700, 129] * 15, 900, "cuda", dtype)
@@ -95,7 +91,6 @@ def test_a_large_matrix_is_expanded_in_slabs(device, path):
     assert_product(result.t().contiguous(), a, b, input=input[:, :1])
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 @pytest.mark.parametrize("width", [1, 33, 256])
 def test_another_pattern_written_over_the_indices(device, width, reduce):
@@ -123,7 +118,6 @@ def _block_sparse(shape, block, dtype):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize("batch", [1, 150])
 @pytest.mark.parametrize(("shape", "block"), [((304, 1104), 16), ((320, 192), 64)])
 @pytest.mark.parametrize("layouts", [("blocks",), ("csr", "block_plan")])
@@ -160,7 +154,6 @@ def test_our_own_dense_kernel(batch, layout):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.parametrize(
     "shape", [(1, 66, 2), (33, 130, 70), (120, 1094, 4050), (250, 4100, 2052)], ids=str
 )

@@ -155,7 +155,6 @@ def test_files_leave_it_out(device):
 
 
 @pytest.mark.cuda
-@pytest.mark.kernels
 @pytest.mark.usefixtures("any_size")
 class TestKernels:
     @pytest.mark.parametrize("name", LENGTHS)

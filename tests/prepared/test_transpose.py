@@ -43,7 +43,6 @@ def _assert_current(p, b):
     assert_product((b.t().contiguous() @ p).t().contiguous(), expected, b)
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("width", [1, 3, 64])
 def test_products(device, dtype, width):
     p, b = _operands(device, dtype, width)

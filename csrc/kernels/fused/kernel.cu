@@ -101,11 +101,12 @@ __device__ void multiply(const Problem& p, const uint16_t* x, float* out, char* 
     commit_copies();
   };
   // Past this a step's x is there, and both teams have finished with the stage that is filled next.
-  // They come to it at different places, which keeps them half a step apart.
+  // They come to it at different places, which keeps them half a step apart, and which `bar.sync`
+  // would not allow.
   const auto meet = [] {
     await_copies<kStages - 2>();
     publish_to_products();
-    asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+    asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory");
   };
 
   Weights<kAlongK> weights;

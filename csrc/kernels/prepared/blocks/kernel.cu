@@ -98,8 +98,10 @@ void run_block_plan(const Product& product, const Launch& on) {
     check_cuda(cudaMemsetAsync(values, 0, size * element_bytes(p.dtype), on.stream), "zeroing");
   }
   dispatch_dtype(p.dtype, [&]<typename T>(Type<T>) {
-    launch("scattering into blocks", scatter_kernel<T>, {dim3(p.rows), kScatterThreads}, on.stream,
-           p, blocks, static_cast<T*>(values));
+    if constexpr (sizeof(T) < 8) {  // the path takes no float64
+      launch("scattering into blocks", scatter_kernel<T>, {dim3(p.rows), kScatterThreads},
+             on.stream, p, blocks, static_cast<T*>(values));
+    }
   });
   blocks.values = values;
   multiply_blocks(product, blocks, on);
