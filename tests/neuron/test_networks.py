@@ -105,6 +105,25 @@ def test_the_bits_repeat_with_any_threads(device, threads):
         torch.testing.assert_close(each, results[0], rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("count", "batch"), [(2, 1), (3, 1), (4, 1), (4, 2)])
+def test_no_sum_outlives_its_step_as_threads_join_and_leave(threads, count, batch):
+    """The share that fires decides how many of the CPU's threads add up a step's synapses."""
+    neurons, synapses = 70_001, 8
+    shares = torch.tensor([0.9, 0.9, 0, 0.01, 0.9, 0.15, 0.3, 0.01, 0.15, 0.9, 0, 0])
+    fires = torch.rand(len(shares), batch, neurons) < shares[:, None, None]
+    crow, col, _ = generated(neurons, synapses, "cpu")
+    values, x = eighths(len(col), low=-3, high=4), 200.0 * fires
+    expected = x.double()
+    sent = fires[:-1].repeat_interleave(synapses, 2) * values.double()
+    expected[1:].index_add_(2, col, sent)
+    threads(count)
+    spikes, state = torch.ops.spmm.recurrent_lif_arrays(
+        x, crow, col, values, 0.0, 100.0, reset="none", trace=True
+    )
+    assert_equal(spikes, fires)
+    assert_equal(state[-1], expected)
+
+
 @pytest.mark.parametrize("delay", [1, 5])
 def test_more_neurons_than_a_grid_holds(device, delay):
     crow, col, values = generated(400_000, 4, device)

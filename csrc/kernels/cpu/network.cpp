@@ -4,6 +4,10 @@
 // they are many, threads share the senders, and each adds to a plane of sums of its own. Then each
 // thread adds the planes for a part of one batch row's neurons, updates those, and lists the ones
 // that fired. Bound by the latency of memory.
+//
+// Where a step has several planes, the second phase only reads them, and each is cleared by the
+// thread that next adds to it. Lines that another core had cleared would come back one at a time,
+// in random order, which between two dies of an EPYC costs all that a second thread gains.
 #include <atomic>
 #include <utility>
 
@@ -50,6 +54,7 @@ class Network {
                          }
                        });
       if (!is_valid) return false;
+      had_planes_ = planes > 1;
       if (now < 0) continue;
       const int64_t grain = ceil_div(kUpdatesForThread / 4, s_.width / parts_);
       at::parallel_for(0, s_.batch * parts_, grain, [&](int64_t begin, int64_t end) {
@@ -87,6 +92,7 @@ class Network {
   // Adds a plane's share of the rows that fired at a step.
   bool receive(int64_t sent, int64_t row, int64_t plane, int64_t planes) {
     double* sums = planes_[plane].data() + row * s_.width;
+    if (plane > 0 || had_planes_) std::fill_n(sums, s_.width, 0.0);
     const auto add = [&](std::span<const int> senders) {
       if (r_.delays.data == nullptr) {
         return for_entries<T>(r_.sparse, senders,
@@ -126,9 +132,11 @@ class Network {
       const int64_t size = run.size(), first = now % slots_ * s_.neurons() + run.first();
       run_unfused([&](auto) {
         double* sums = planes_[0].data() + first;
+        std::array<double, kRun> total;  // NOLINT(*-member-init)
         for (int64_t plane = 1; plane < planes; ++plane) {
-          double* more = planes_[plane].data() + first;
-          for (int64_t j = 0; j < size; ++j) sums[j] += std::exchange(more[j], 0);
+          const double* more = planes_[plane].data() + first;
+          for (int64_t j = 0; j < size; ++j) total[j] = sums[j] + more[j];
+          sums = total.data();
         }
         for (int64_t j = 0; j < size; ++j)
           feedback[j] = static_cast<Scalar>(std::exchange(sums[j], 0));
@@ -147,6 +155,7 @@ class Network {
   int64_t parts_;  // of a batch row
   int64_t lag_;    // after which a spike's row is read: its one delay, or else the next step
   int64_t slots_;
+  bool had_planes_ = false;  // the last step had several, so the first still holds its sums
   std::vector<std::vector<double>> planes_;  // each is slots x batch x width, a ring over the steps
   std::vector<List> fired_;                  // for each part of each row, a ring over the steps
 };
