@@ -169,6 +169,14 @@ def test_a_huge_row_that_is_not_worth_cutting(device, others):
     Reference(a, b).check(spgemm(a, b))
 
 
+@pytest.mark.parametrize("columns", [1, 2, 30])
+def test_many_products_in_few_columns(device, columns):
+    random, inner = np.random.default_rng(0), 3000
+    a = from_rows([random.permutation(inner)[:n] for n in (3000, 40, 0, 700, 1)], inner, device)
+    b = from_rows(random.integers(columns, size=(inner, 1)), columns, device)
+    check_all_calls(a, b, Reference(a, b), {}, [])
+
+
 def test_many_tiny_rows(device):
     """Enough for lanes to be chosen, and for more than one round of sections of offsets."""
     rows, random = 1_100_000, torch.Generator().manual_seed(0)

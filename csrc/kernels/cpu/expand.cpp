@@ -30,9 +30,11 @@ bool expand_row(const csr::Problem& p, int64_t row, void* to) {
   if (ascends) return true;
 
   // Repeats add up, and are rounded once.
-  std::vector<Accumulator<T>> sums(inner);
-  for (int64_t entry = begin; entry < end; ++entry) sums[index_at(col, entry)] += values[entry];
-  std::ranges::copy(sums, line);
+  std::vector<double> sums(inner);
+  for (int64_t entry = begin; entry < end; ++entry) {
+    sums[index_at(col, entry)] += static_cast<double>(values[entry]);
+  }
+  std::ranges::transform(sums, line, [](double sum) { return static_cast<Accumulator<T>>(sum); });
   return true;
 }
 

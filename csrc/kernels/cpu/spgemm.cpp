@@ -21,6 +21,7 @@ namespace spmm::cpu {
 namespace {
 
 using spgemm::Matrix;
+using spgemm::Order;
 using spgemm::Problem;
 using spgemm::row_of;
 using spgemm::Stretch;
@@ -105,11 +106,11 @@ class Counter {
   std::vector<uint32_t> marks_;
 };
 
-// A thread's dense accumulator. Long rows add in double precision.
+// A thread's dense accumulator. Rows that may pile up add in double precision.
 template <typename T>
 class Sums {
  public:
-  explicit Sums(const Problem& p) : p_(p) {}
+  Sums(const Problem& p, Order b_order) : p_(p), b_order_(b_order) {}
 
   // Calls `body` with an array of a sum for each column, all zero when it is first used.
   template <typename Body>
@@ -118,7 +119,10 @@ class Sums {
       sums.resize(p_.b.columns);
       return body(sums.data());
     };
-    const bool is_wide = sizeof(T) == 8 || row_of(p_.a, row).length() >= spgemm::kLongEntries;
+    const int64_t products =
+        b_order_ == Order::kCanonical ? 0 : for_each_source(p_, row, [](int64_t, Stretch) {});
+    const bool is_wide =
+        sizeof(T) == 8 || spgemm::may_pile_up(row_of(p_.a, row).length(), products, b_order_);
     return is_wide ? use(wide_) : use(narrow_);
   }
 
@@ -139,6 +143,7 @@ class Sums {
 
  private:
   const Problem& p_;
+  Order b_order_;
   std::vector<float> narrow_;
   std::vector<double> wide_;
 };
@@ -198,11 +203,11 @@ class Sorter {
 template <typename T>
 class RowFiller {
  public:
-  RowFiller(const Problem& p, const int64_t* crow, const spgemm::Result& result)
+  RowFiller(const Problem& p, Order b_order, const int64_t* crow, const spgemm::Result& result)
       : p_(p),
         crow_(crow),
         result_(result),
-        sums_(p),
+        sums_(p, b_order),
         sorter_(p.b.columns),
         last_row_(p.b.columns, UINT32_MAX) {}
 
@@ -244,8 +249,11 @@ class RowFiller {
 template <typename T>
 class PatternFiller {
  public:
-  PatternFiller(const Problem& p, bool b_is_sorted, void* values)
-      : p_(p), b_is_sorted_(b_is_sorted), values_(static_cast<T*>(values)), sums_(p) {}
+  PatternFiller(const Problem& p, Order b_order, void* values)
+      : p_(p),
+        b_is_sorted_(b_order != Order::kUnsorted),
+        values_(static_cast<T*>(values)),
+        sums_(p, b_order) {}
 
   int64_t operator()(int64_t row) {
     const Stretch wanted = row_of(p_.pattern, row);
@@ -322,7 +330,8 @@ int64_t least_entries(const Problem& p) {
   return entries;
 }
 
-void count_product(const Problem& p, int64_t* crow) {
+bool count_product(const Problem& p, int64_t* crow) {
+  std::atomic<bool> order_matters = false;
   std::fill_n(crow, p.a.rows + 1, 0);
   for_each_row(p, p.a, p.b.columns, [&] {
     return [&, counter = Counter(p.b)](int64_t row) mutable {
@@ -330,22 +339,26 @@ void count_product(const Problem& p, int64_t* crow) {
       const int64_t products = for_each_source(
           p, row, [&](int64_t, Stretch source) { count += counter.new_columns(source, row); });
       crow[row + 1] = count;
+      if (products >= spgemm::kLongEntries && row_of(p.a, row).length() < spgemm::kLongEntries) {
+        order_matters = true;
+      }
       return products;
     };
   });
   std::partial_sum(crow, crow + p.a.rows + 1, crow);
+  return order_matters;
 }
 
-void fill_product(const Problem& p, const int64_t* crow, const spgemm::Result& result) {
+void fill_product(const Problem& p, Order b_order, const int64_t* crow,
+                  const spgemm::Result& result) {
   dispatch_element(p.dtype, [&]<typename T>(T) {
-    for_each_row(p, p.a, p.b.columns, [&] { return RowFiller<T>(p, crow, result); });
+    for_each_row(p, p.a, p.b.columns, [&] { return RowFiller<T>(p, b_order, crow, result); });
   });
 }
 
-void fill_pattern(const Problem& p, bool b_is_sorted, void* values) {
+void fill_pattern(const Problem& p, Order b_order, void* values) {
   dispatch_element(p.dtype, [&]<typename T>(T) {
-    for_each_row(p, p.pattern, p.b.columns,
-                 [&] { return PatternFiller<T>(p, b_is_sorted, values); });
+    for_each_row(p, p.pattern, p.b.columns, [&] { return PatternFiller<T>(p, b_order, values); });
   });
 }
 
@@ -374,14 +387,14 @@ void intersect(const Problem& p, void* values, bool* found) {
   });
 }
 
-spgemm::Order order_of(const Matrix& m) {
-  spgemm::Order order = spgemm::Order::kCanonical;
+Order order_of(const Matrix& m) {
+  Order order = Order::kCanonical;
   for (int64_t row = 0; row < m.rows; ++row) {
     const Stretch entries = row_of(m, row);
     for (int64_t i = entries.begin + 1; i < entries.end; ++i) {
       const int64_t step = index_at(m.col, i) - index_at(m.col, i - 1);
-      if (step < 0) return spgemm::Order::kUnsorted;
-      if (step == 0) order = spgemm::Order::kSorted;
+      if (step < 0) return Order::kUnsorted;
+      if (step == 0) order = Order::kSorted;
     }
   }
   return order;

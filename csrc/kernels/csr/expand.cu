@@ -9,6 +9,32 @@
 namespace spmm::csr {
 namespace {
 
+// Adds a row's entries to the `count` zeroed sums for the columns from `left`. The whole block
+// calls this, and takes the sums out after each run of entries, so that many repeats keep their
+// digits.
+template <typename T>
+__device__ void add_up(Matrix<T>& a, Span span, int64_t left, int count, Accumulator<T>* sums) {
+  constexpr int kRun = 1024;
+  constexpr int kOwn = kExpandedColumns / kThreads;
+  double totals[kOwn] = {};
+  for (int64_t run = span.begin; run < span.end; run += kRun) {
+    if (threadIdx.x == 0) {
+      a.for_entries(run, min(run + kRun, span.end), 1, [&](auto entry, bool is_present) {
+        const int64_t at = entry.column - left;
+        if (is_present && at >= 0 && at < count) sums[at] += entry.weight;
+      });
+    }
+    __syncthreads();
+#pragma unroll 1
+    for (int i = 0; i < kOwn; ++i) {
+      Accumulator<T>& sum = sums[i * kThreads + threadIdx.x];
+      totals[i] += sum;
+      sum = run + kRun < span.end ? 0 : totals[i];
+    }
+    __syncthreads();
+  }
+}
+
 template <typename T>
 __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 4 : 6)
     expand_kernel(const __grid_constant__ Problem p, const RowSlab slab, bool poisons) {
@@ -42,11 +68,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(T) == 8 ? 4 : 6)
   if (__syncthreads_or(repeats)) {
     clear();
     if (threadIdx.x == 0 && poisons) sums[0] = NAN;
-    if (threadIdx.x == 0 && !poisons) {
-      a.for_entries(span.begin, span.end, 1, [&](auto entry, bool is_present) {
-        if (is_present && is_inside(entry.column)) sums[entry.column - left] += entry.weight;
-      });
-    }
+    if (!poisons) add_up(a, span, left, count, sums);
     __syncthreads();
   }
 

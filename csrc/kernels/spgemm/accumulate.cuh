@@ -35,10 +35,10 @@ __device__ inline void merge_lanes(uint32_t& slot, Scalar& value) {
 // The products that a team holds at one time are added in turns, within which no slot occurs twice.
 // If b repeats no column, each of its rows is a turn. Otherwise, or where those rows are short (8
 // or more for each warp, an estimate), each warp has a turn, and orders its own lanes.
-template <typename T, typename Scalar>
+template <typename T, typename Scalar, typename Sum>
 __device__ void add_in_order(const Team& team, const Facts& facts, const Staged<T>& staged,
-                             const Batch<Scalar>& batch, const uint32_t (&slot)[kItems],
-                             Scalar* sums, uint32_t& last_turn) {
+                             const Batch<Scalar>& batch, const uint32_t (&slot)[kItems], Sum* sums,
+                             uint32_t& last_turn) {
   const uint32_t first = batch.first - team.warp() * kBatch;
   const uint32_t count = min(team.threads() * kItems, staged.products - first);
   const uint32_t own_first = __shfl_sync(kAllLanes, batch.source[0], 0);
@@ -53,11 +53,9 @@ __device__ void add_in_order(const Team& team, const Facts& facts, const Staged<
 #pragma unroll 1
     for (; turn <= last_turn; ++turn) {
       if (own_first <= turn && turn <= own_last) {
-        Scalar sum[kItems];
+        Sum sum[kItems];
 #pragma unroll
-        for (int u = 0; u < kItems; ++u) {
-          if (due[u] == turn) sum[u] = sums[slot[u]];
-        }
+        for (int u = 0; u < kItems; ++u) sum[u] = due[u] == turn ? sums[slot[u]] : 0;
 #pragma unroll
         for (int u = 0; u < kItems; ++u) {
           if (due[u] == turn) sums[slot[u]] = sum[u] + batch.value[u];
@@ -102,35 +100,46 @@ __device__ inline void add_atomically(Scalar* slot, Scalar value) {
   } while (is_used(value));
 }
 
-// Adds a window's products into `slots` sums, which lie after the trie. A key's slot is its rank in
-// the trie, which at a depth of 0 is the key. A long row adds stretches of its entries apart, and
-// keeps their total `capacity` slots further on. Ends with a sync.
-template <bool kOrdered, bool kMayMiss, typename T>
-__device__ void accumulate(const Team& team, const Facts& facts, Products<T>& products,
-                           const Window& window, const Trie& trie, uint32_t slots,
-                           uint32_t capacity) {
-  using Scalar = Accumulator<T>;
-  auto* sums = reinterpret_cast<Scalar*>(trie.end());
-  const auto move = [&](Scalar* from, Scalar* to) {
+// Calls `body` with the type in which a row is added.
+template <typename T, typename Body>
+__device__ void with_sum_type(const Facts& facts, const Row& size, Body&& body) {
+  if constexpr (sizeof(T) < sizeof(double)) {
+    if (!may_pile_up(size.entries, size.products, facts.b_order)) return body(Type<float>{});
+  }
+  body(Type<double>{});
+}
+
+// A rounded sum goes over one that was read in the same turn, or an earlier one. Ends with a sync.
+__device__ inline void round_in_place(const Team& team, double* sums, uint32_t count) {
 #pragma unroll 1
-    for (uint32_t i = team.rank(); i < slots; i += team.threads()) {
-      to[i] += from[i];
-      from[i] = unused_slot<Scalar>();
-    }
+  for (uint32_t first = 0; first < count; first += team.threads()) {
+    const uint32_t i = first + team.rank();
+    const float sum = i < count ? static_cast<float>(sums[i]) : 0;
     team.sync();
-  };
-  const bool is_long = products.row_is_long();
-  team.fill(sums, in_fours(slots), unused_slot<Scalar>());
-  if (is_long) team.fill(sums + capacity, in_fours(slots), unused_slot<Scalar>());
+    if (i < count) reinterpret_cast<float*>(sums)[i] = sum;
+  }
+  team.sync();
+}
+
+// Adds a window's products as Sum, and leaves `slots` accumulators after the trie. A key's slot is
+// its rank in the trie, which at a depth of 0 is the key. Ends with a sync.
+template <typename Sum, bool kOrdered, bool kMayMiss, typename T>
+__device__ void accumulate(const Team& team, const Facts& facts, Products<T>& products,
+                           const Window& window, const Trie& trie, uint32_t slots) {
+  using Scalar = Accumulator<T>;
+  auto* sums = reinterpret_cast<Sum*>(trie.end());
+  team.fill(sums, in_fours(slots), unused_slot<Sum>());
   team.sync();
 
+  // Lanes that would queue at a slot first add up among themselves, where the order is free.
+  const bool merges = (sizeof(Sum) == 8 && products.row_is_long()) || (!kOrdered && slots <= kWarp);
   uint32_t last_turn = 0;
-  const auto add = [&](Batch<Scalar>& batch) {
+  products.template for_each<true, kOrdered>(window, [&](Batch<Scalar>& batch) {
     uint32_t slot[kItems];
     trie.rank<kMayMiss>(batch.key, slot);
 #pragma unroll
     for (int u = 0; u < kItems; ++u) batch.value[u] += Scalar{0};  // -0 becomes +0
-    if (is_long && __any_sync(kAllLanes, batch.source[kItems - 1] - batch.source[0] > 8)) {
+    if (merges && __any_sync(kAllLanes, batch.source[kItems - 1] - batch.source[0] > 8)) {
 #pragma unroll
       for (int u = 0; u < kItems; ++u) merge_lanes(slot[u], batch.value[u]);
     }
@@ -139,13 +148,12 @@ __device__ void accumulate(const Team& team, const Facts& facts, Products<T>& pr
     } else {
 #pragma unroll
       for (int u = 0; u < kItems; ++u) {
-        if (slot[u] != kNone) add_atomically(sums + slot[u], batch.value[u]);
+        if (slot[u] != kNone) add_atomically<Sum>(sums + slot[u], batch.value[u]);
       }
       __syncwarp();
     }
-  };
-  products.template for_each<true, kOrdered>(window, add, [&] { move(sums, sums + capacity); });
-  if (is_long) move(sums + capacity, sums);
+  });
+  if constexpr (sizeof(Sum) > sizeof(Scalar)) round_in_place(team, sums, in_fours(slots));
 }
 
 }  // namespace spmm::spgemm

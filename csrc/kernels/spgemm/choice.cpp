@@ -1,6 +1,6 @@
 // The limits that decide who computes a row. Every number here and in choice.h is an estimate, with
-// no score of its own. Together they give 6.63 times the speed of torch.sparse.mm on an H100, as
-// the geometric mean over 13 products A times A, and at least 3.09 times.
+// no score of its own. Together they give 6.26 times the speed of torch.sparse.mm on an H100, as
+// the geometric mean over 13 products A times A, and at least 2.82 times.
 #include "kernels/spgemm/choice.h"
 
 #include <algorithm>

@@ -160,23 +160,23 @@ SPMM_HOST_DEVICE inline Plan plan_values(const Row& row, uint32_t bytes, int val
 }
 
 // A `value_bytes` of 0 stands for counting the row's entries.
-SPMM_HOST_DEVICE inline Plan plan_table(const Row& row, int level, int value_bytes,
+SPMM_HOST_DEVICE inline Plan plan_table(const Row& row, Order b_order, int level, int value_bytes,
                                         const Limits& limits) {
   const uint32_t bytes = table_bytes(level, value_bytes, limits);
   if (value_bytes == 0) return plan_count(row, bytes, limits);
-  // A long row has two sums in each slot.
-  return plan_values(row, bytes, row.entries >= kLongEntries ? 2 * value_bytes : value_bytes,
-                     limits);
+  const bool is_wide = may_pile_up(row.entries, row.products, b_order);
+  return plan_values(row, bytes, is_wide ? int{sizeof(double)} : value_bytes, limits);
 }
 
 // The smallest team with enough threads and memory: small teams hide each other's waits. An entry
 // of a counts as the work of 4 products.
-SPMM_HOST_DEVICE inline int choose_level(const Row& row, int value_bytes, const Limits& limits) {
+SPMM_HOST_DEVICE inline int choose_level(const Row& row, Order b_order, int value_bytes,
+                                         const Limits& limits) {
   const uint64_t work =
       uint64_t{4} * row.entries + (row.products > row.outputs ? row.products : row.outputs);
   int level = 0;
   while (level < kLevels - 1 && (work >> (5 + level) >= uint32_t(limits.thread_products) ||
-                                 !plan_table(row, level, value_bytes, limits).whole)) {
+                                 !plan_table(row, b_order, level, value_bytes, limits).whole)) {
     ++level;
   }
   return level;

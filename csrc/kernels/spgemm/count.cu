@@ -55,7 +55,7 @@ struct Count {
 
   __device__ static void by_team(const Job& job, const Facts& facts, const Team& team,
                                  const Task& task, Piece* piece) {
-    const Plan plan = plan_table(task.size, team.level(), 0, job.limits);
+    const Plan plan = plan_table(task.size, facts.b_order, team.level(), 0, job.limits);
     Products<void> products(job, team, task, facts);
     Windows windows(task, plan);
     uint32_t count = 0;

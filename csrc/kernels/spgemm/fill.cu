@@ -82,8 +82,16 @@ struct Fill {
 
   __device__ static void by_team(const Job& job, const Facts& facts, const Team& team,
                                  const Task& task, const Piece* piece) {
+    with_sum_type<T>(facts, task.size, [&]<typename Sum>(Type<Sum>) {
+      in_windows<Sum>(job, facts, team, task, piece);
+    });
+  }
+
+  template <typename Sum>
+  __device__ static void in_windows(const Job& job, const Facts& facts, const Team& team,
+                                    const Task& task, const Piece* piece) {
     if (task.size.outputs == 0) return;
-    const Plan plan = plan_table(task.size, team.level(), kValueBytes, job.limits);
+    const Plan plan = plan_table(task.size, facts.b_order, team.level(), kValueBytes, job.limits);
     Products<T> products(job, team, task, facts);
     Windows windows(task, plan);
     Window& window = windows.window;
@@ -97,7 +105,7 @@ struct Fill {
         count = trie.build<true>(window, [&](auto&& take) { products.for_each_key(window, take); });
         if (count == 0) continue;
       }
-      accumulate<kOrdered, false>(team, facts, products, window, trie, count, plan.capacity);
+      accumulate<Sum, kOrdered, false>(team, facts, products, window, trie, count);
       if (plan.table == Table::kTrie) {
         write_ranked<T>(job, team, window, trie, plan.capacity, count, first_output);
       } else {

@@ -14,13 +14,13 @@ constexpr int kLaneLength = 24;  // the longest shorter vector that one lane tak
 
 template <typename T>
 struct Dot {
-  Total<T, 1, Sum> total = Total<T, 1, Sum>::zero();
+  Total<double, 1, Sum> total = Total<double, 1, Sum>::zero();  // a lane's sum may be long
   bool found = false;
 
   __device__ Dot(const Problem& p, Stretch in_a, Stretch in_b, int first, int step) {
     for_each_meeting(p, in_a, in_b, first, step, [&](int64_t i, int64_t j) {
       total.accumulate(widen(static_cast<const T*>(p.a.values)[i]),
-                       {{static_cast<const T*>(p.b.values)[j]}});
+                       {{widen(static_cast<const T*>(p.b.values)[j])}});
       found = true;
     });
   }
@@ -55,7 +55,7 @@ __global__ __launch_bounds__(kThreads) void intersect_kernel(const __grid_consta
     if (lane == owner) own = part;
   }
   if (!exists) return;
-  values[entry] = own.total.rounded().at[0];
+  values[entry] = narrow<T>(static_cast<Accumulator<T>>(own.total.values.at[0]));
   found[entry] = own.found;
 }
 

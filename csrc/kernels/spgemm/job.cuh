@@ -157,9 +157,10 @@ struct Job {
     return task;
   }
 
-  // A row of a with one entry has as many results as products, unless b repeats columns.
+  // Whether a row reaches its bound on outputs: if that is at most one, or if the row has one entry
+  // and b repeats no column.
   __device__ static bool count_is_known(const Row& size, Order b_order) {
-    return size.products <= 1 || (size.entries == 1 && b_order == Order::kCanonical);
+    return size.outputs <= 1 || (size.entries == 1 && b_order == Order::kCanonical);
   }
 
   // Calls `body` with a pointer to a position in one of the result's index arrays.

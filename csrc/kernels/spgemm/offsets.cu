@@ -17,7 +17,7 @@ __device__ int level_of(const Job& job, uint32_t row, int64_t outputs, int value
   task.size.outputs = static_cast<uint32_t>(outputs);
   if (choose_worker(task.size, job.limits) != Worker::kTeam) return kNoLevel;
   if (job.note(row, task.first_entry).in_pieces) return kNoLevel;
-  return choose_level(task.size, value_bytes, job.limits);
+  return choose_level(task.size, job.state->findings[1].order(), value_bytes, job.limits);
 }
 
 __global__ __launch_bounds__(kSectionRows, 2) void offsets_kernel(const __grid_constant__ Job job,

@@ -50,4 +50,10 @@ struct Result {
 // How the columns run within every row of a matrix. kCanonical is sorted with no repeats.
 enum class Order : uint8_t { kUnsorted, kSorted, kCanonical };
 
+// Whether so many products of a row may meet in one column that it is added in double precision.
+// Where b may repeat columns all of them may, however few the row's entries.
+SPMM_HOST_DEVICE inline bool may_pile_up(int64_t entries, int64_t products, Order b_order) {
+  return entries >= kLongEntries || (b_order != Order::kCanonical && products >= kLongEntries);
+}
+
 }  // namespace spmm::spgemm

@@ -37,6 +37,21 @@ void count(const Call& call, int64_t most_entries, Report* report);
 // except in long rows, that of their entries in a, and then in b.
 void fill(const Call& call, const Result& result, bool ordered);
 
+// With these arrays, `sums` times `parts` is a. `parts` shares a's entries, but its rows of over
+// kHugeRow are cut at the multiples of kLongEntries. `sums` holds ones, as accumulators.
+struct Cut {
+  int64_t parts;        // rows_when_cut(a)
+  int64_t* parts_crow;  // parts + 1
+  int64_t* sums_crow;   // a.rows + 1
+  int64_t* sums_col;    // parts
+  void* sums_values;    // parts
+};
+
+inline int64_t rows_when_cut(const Matrix& a) { return a.rows + (a.nnz - 1) / kLongEntries; }
+
+// a must have entries, and valid indices.
+void cut_rows(const Problem& problem, const Cut& cut, cudaStream_t stream);
+
 // Writes the pattern.nnz values at the pattern's entries, adding in the fixed order of `fill`. Bad
 // indices fail an assertion.
 void fill_pattern(const Call& call, void* values);

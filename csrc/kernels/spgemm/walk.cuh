@@ -146,12 +146,10 @@ class Products {
   }
 
   // Calls `body` with each of this warp's batches; with kInStep, also with empty ones, so that all
-  // warps of the team call it together. In a long row all call `pause`, between two syncs, after
-  // every kLongEntries. The window may shrink between calls. Ends with a sync.
-  template <bool kValues, bool kInStep, typename Body, typename Pause>
-  __device__ void for_each(const Window& window, Body&& body, Pause&& pause) {
+  // warps of the team call it together. The window may shrink between calls. Ends with a sync.
+  template <bool kValues, bool kInStep, typename Body>
+  __device__ void for_each(const Window& window, Body&& body) {
     for (int64_t done = 0; done < entries_; done += chunk_) {
-      if (done != 0 && done % kLongEntries == 0) pause();
       if (!is_staged_) stage(done, window);
       is_staged_ = entries_ <= chunk_;
       const uint32_t stride = team_.threads() * kItems;
@@ -173,8 +171,7 @@ class Products {
 
   template <typename Body>
   __device__ void for_each_key(const Window& window, Body&& body) {
-    for_each<false, false>(
-        window, [&](const Batch<Scalar>& batch) { body(batch.key); }, [] {});
+    for_each<false, false>(window, [&](const Batch<Scalar>& batch) { body(batch.key); });
   }
 
   __device__ const Staged<T>& staged() const { return staged_; }

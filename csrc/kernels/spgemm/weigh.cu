@@ -110,9 +110,10 @@ __device__ int note_row(const Job& job, uint32_t row, int64_t first_entry, int64
   if (entries != 0) job.note(row, first_entry) = {weight.least, span, in_pieces, size.products};
 
   const bool counted = !p.has_pattern() && !in_pieces && Job::count_is_known(size, b_order);
-  if (!p.has_pattern()) job.offsets[row] = counted ? size.products : 0;
+  if (!p.has_pattern()) job.offsets[row] = counted ? size.outputs : 0;
   if (!for_team || in_pieces || counted) return kNoLevel;
-  return choose_level(size, p.has_pattern() ? (p.dtype == DType::kFloat64 ? 8 : 4) : 0, job.limits);
+  const int value_bytes = p.has_pattern() ? (p.dtype == DType::kFloat64 ? 8 : 4) : 0;
+  return choose_level(size, b_order, value_bytes, job.limits);
 }
 
 __global__ __launch_bounds__(kThreads, 2) void weigh_kernel(const __grid_constant__ Job job,

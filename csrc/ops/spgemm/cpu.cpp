@@ -8,6 +8,8 @@
 namespace spmm::ops::on_cpu {
 namespace {
 
+using spgemm::Order;
+
 class CpuEngine : public SparseEngine {
  public:
   Orders survey(const SparseOperands& operands) const override {
@@ -32,13 +34,14 @@ class CpuEngine : public SparseEngine {
     }
     const Tensor counted = at::empty({problem.a.rows + 1}, at::kLong);
     auto* crow = counted.mutable_data_ptr<int64_t>();
-    cpu::count_product(problem, crow);
+    const Order b_order =
+        cpu::count_product(problem, crow) ? cpu::order_of(problem.b) : Order::kCanonical;
     Sparse result = operands.allocate_result(crow[problem.a.rows]);
     result.crow.copy_(counted);
     for (const Tensor& array : {result.col, result.values}) {
       advise_huge_pages(array.mutable_data_ptr(), array.nbytes());
     }
-    cpu::fill_product(problem, crow,
+    cpu::fill_product(problem, b_order, crow,
                       {nullptr, result.col.mutable_data_ptr(), result.values.mutable_data_ptr(),
                        result.col.scalar_type() == at::kLong});
     return result;
@@ -50,10 +53,12 @@ class CpuEngine : public SparseEngine {
     const int64_t size = p.b.rows + p.b.nnz + p.pattern.nnz;
     const bool searches =
         cpu::count_products(p) > static_cast<double>(cpu::kProductsForSearch * size);
-    if (searches && cpu::order_of(p.b) == spgemm::Order::kUnsorted) {
+    Order b_order = cpu::order_of(p.b);
+    if (searches && b_order == Order::kUnsorted) {
       operands.b = with_sorted_rows(operands.b);
+      b_order = Order::kSorted;
     }
-    cpu::fill_pattern(operands.problem(), searches, values.mutable_data_ptr());
+    cpu::fill_pattern(operands.problem(), b_order, values.mutable_data_ptr());
   }
 
   void intersect(const SparseOperands& operands, const Tensor& values,

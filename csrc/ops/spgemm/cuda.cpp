@@ -38,6 +38,23 @@ void validate_if_asked(const SparseOperands& operands) {
   if (checks_invariants()) operands.validate();
 }
 
+// Leaves the parts in a's place, and gives the matrix that adds up their products.
+Sparse cut_rows_of_a(SparseOperands& operands) {
+  const spgemm::Problem problem = operands.problem();
+  const int64_t parts = spgemm::rows_when_cut(problem.a);
+  const Tensor& values = operands.a.values;
+  Sparse sums{values.new_empty({problem.a.rows + 1}, at::kLong),
+              values.new_empty({parts}, at::kLong), values.new_empty({parts}), parts};
+  const Tensor pointers = values.new_empty({parts + 1}, at::kLong);
+  spgemm::cut_rows(
+      problem,
+      {parts, pointers.mutable_data_ptr<int64_t>(), sums.crow.mutable_data_ptr<int64_t>(),
+       sums.col.mutable_data_ptr<int64_t>(), sums.values.mutable_data_ptr()},
+      current_stream());
+  operands.a.crow = pointers;
+  return sums;
+}
+
 class CudaEngine : public SparseEngine {
  public:
   explicit CudaEngine(const LimitSettings* settings = nullptr) : settings_(settings) {}
@@ -61,12 +78,15 @@ class CudaEngine : public SparseEngine {
 
   // One thread block goes through all entries of a row of a, so a huge row is multiplied in parts,
   // whose results a second product adds up. That copies the whole result, which pays only if it is
-  // not much larger than the row; and its launches take as long as three times kHugeRow entries.
+  // not much larger than the row. Unless the shape makes sure of that, finding out takes a pass.
   Sparse multiply(const SparseOperands& operands) const override {
     constexpr int64_t kProductsPerEntry = 64;  // that the card makes while a block takes an entry
-    const double others = operands.problem().likely_products() / kProductsPerEntry;
+    const bool is_small = real(operands.a.rows()) * real(operands.b.columns) <=
+                          real(kProductsPerEntry * spgemm::kHugeRow);
+    const double pass = spgemm::kHugeRow + operands.problem().likely_products() / kProductsPerEntry;
     const int64_t most =
-        settings_ ? INT64_MAX : 3 * spgemm::kHugeRow + static_cast<int64_t>(std::min(others, 1e18));
+        settings_ ? INT64_MAX
+                  : spgemm::kHugeRow + (is_small ? 0 : static_cast<int64_t>(std::min(pass, 1e18)));
     const Counted whole = counted(operands, most);
     const int64_t longest = whole.report.longest;
     if (longest <= most) return filled(operands, whole);
@@ -76,15 +96,14 @@ class CudaEngine : public SparseEngine {
     for (Sparse* each : {&first.a, &first.b}) {
       each->values = each->values.to(at::promote_types(dtype, at::kFloat));
     }
-    const CutRows cut = with_rows_cut(first.a, spgemm::kHugeRow, spgemm::kLongEntries);
-    first.a = cut.parts;
+    const Sparse sums = cut_rows_of_a(first);
     const Counted parts = counted(first);
     if (parts.report.nnz == 0 ||
         parts.report.nnz > std::min(kProductsPerEntry * longest, int64_t{INT32_MAX})) {
       return filled(operands, counted(operands));
     }
     SparseOperands second = operands;
-    second.a = cut.sums;
+    second.a = sums;
     second.b = filled(first, parts);
     Sparse result = filled(second, counted(second));
     result.values = result.values.to(dtype);

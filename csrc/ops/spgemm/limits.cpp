@@ -18,8 +18,9 @@ std::string method_of(const spgemm::Row& row, int value_bytes, const Limits& lim
   if (worker == spgemm::Worker::kLane) return "lane";
   if (worker == spgemm::Worker::kSort) return value_bytes == 0 ? "hash" : "sort";
   if (spgemm::choose_pieces(row, true, limits) > 1) return "pieces";
-  const int level = spgemm::choose_level(row, value_bytes, limits);
-  const spgemm::Plan plan = spgemm::plan_table(row, level, value_bytes, limits);
+  constexpr spgemm::Order kOrder = spgemm::Order::kCanonical;
+  const int level = spgemm::choose_level(row, kOrder, value_bytes, limits);
+  const spgemm::Plan plan = spgemm::plan_table(row, kOrder, level, value_bytes, limits);
   const std::string table = plan.table == spgemm::Table::kHash    ? "hash"
                             : plan.table == spgemm::Table::kDense ? "dense"
                             : plan.depth == 1                     ? "bitmap"

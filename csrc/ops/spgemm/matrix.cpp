@@ -1,9 +1,7 @@
 #include "ops/spgemm/matrix.h"
 
 #include <ATen/ops/arange.h>
-#include <ATen/ops/cat.h>
 #include <ATen/ops/searchsorted.h>
-#include <ATen/ops/where.h>
 
 namespace spmm::ops {
 namespace {
@@ -43,22 +41,6 @@ Sparse with_sorted_rows(const Sparse& m) {
   Tensor order = m.col.argsort(/*stable=*/true, 0);
   order = gathered(order, gathered(entry_rows(m), order).argsort(/*stable=*/true, 0));
   return {m.crow, gathered(m.col, order), gathered(m.values, order), m.columns};
-}
-
-// The cuts are at the multiples of `length`. One that falls in a short row moves to that row's
-// start, and so makes an empty part.
-CutRows with_rows_cut(const Sparse& m, int64_t most, int64_t length) {
-  const Tensor crow = m.crow.to(at::kLong);
-  const Tensor places = at::arange(length, m.nnz(), length, crow.options());
-  const Tensor next_rows = at::searchsorted(crow, places, /*out_int32=*/false, /*right=*/true);
-  const Tensor starts = crow.index_select(0, next_rows - 1);
-  const Tensor cuts = at::where(crow.index_select(0, next_rows) - starts > most, places, starts);
-  const Tensor pointers = std::get<0>(at::cat({crow, cuts}).sort());
-  const int64_t parts = pointers.numel() - 1;
-  const Tensor numbers = counting(parts + 1, crow);
-  const Tensor firsts = at::searchsorted(places, crow).add_(numbers.narrow(0, 0, m.rows() + 1));
-  return {{firsts, numbers.narrow(0, 0, parts), m.values.new_ones({parts}), parts},
-          {pointers, m.col, m.values, m.columns}};
 }
 
 Sparse without_repeats(const Sparse& pattern) {

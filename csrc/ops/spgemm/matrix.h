@@ -22,14 +22,6 @@ struct Sparse {
 Sparse transposed(const Sparse& m);
 Sparse with_sorted_rows(const Sparse& m);
 
-// `sums` times `parts` is the matrix. `parts` shares its entries, but cuts each row of more than
-// `most` into rows of up to `length`. It needs valid indices, and does not wait.
-struct CutRows {
-  Sparse sums;
-  Sparse parts;
-};
-CutRows with_rows_cut(const Sparse& m, int64_t most, int64_t length);
-
 // Drops the repeated columns of a pattern whose rows are sorted.
 Sparse without_repeats(const Sparse& pattern);
 
