@@ -105,6 +105,13 @@ def compress(rows: Tensor, columns: Tensor, values: Tensor, row_count: int) -> C
     return CsrArrays(crow, columns.gather(-1, order), values.gather(-1, order))
 
 
+def columns_rise(crow: Tensor, col: Tensor) -> bool:
+    """Whether they do so in every row, which then repeats none."""
+    falls = torch.nn.functional.pad(col.diff() <= 0, (1, 1))
+    falls[crow] = False
+    return not falls.any()
+
+
 def canonical(a: CsrArrays, columns: int) -> CsrArrays:
     """One valid matrix with its columns sorted and its repeats added up."""
     keys = entry_rows(a.crow, len(a.col)) * columns + a.col

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._csr_arrays import columns_rise
 from .layouts import LAYOUTS
 from .source import Options, Source
 
@@ -115,13 +116,6 @@ def without_advice(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {part: each for part, each in tensors.items() if part not in ADVICE}
 
 
-def _is_ordered(crow: Tensor, col: Tensor) -> bool:
-    """Whether the columns of every row rise."""
-    falls = torch.nn.functional.pad(col.diff() <= 0, (1, 1))
-    falls[crow] = False
-    return not falls.any()
-
-
 def describe(
     layouts: tuple[str, ...],
     tensors: Mapping[str, Tensor],
@@ -133,7 +127,7 @@ def describe(
     # The CSR kernels expand nothing under a hundredth full, and repair rows that are out of order.
     may_matter = options.allow_dense and not options.is_weight and 100 * nnz >= math.prod(shape) > 0
     is_known = may_matter and not tensors["values"].is_meta
-    is_ordered = is_known and _is_ordered(tensors["crow"], tensors["col"])
+    is_ordered = is_known and columns_rise(tensors["crow"], tensors["col"])
     return form_of(shape, options, nnz, numbers, is_ordered=is_ordered)
 
 

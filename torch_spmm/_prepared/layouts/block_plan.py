@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from ..._csr_arrays import columns_rise
 from ..source import Source
 from .tiles import are_pointers
 
@@ -26,14 +27,13 @@ def is_small(source: Source) -> bool:
     return source.suits_gpu_kernels and fits
 
 
-def live_blocks(source: Source) -> tuple[Tensor, int]:
-    """Whether each holds an entry, by strip and step; and how many places have one."""
+def live_blocks(source: Source) -> Tensor:
+    """Whether each holds an entry, by strip and step."""
     groups, steps = _groups_and_steps(source)
-    live, places = source.zeros(groups * _STRIPS, steps, dtype=torch.bool), 0
+    live = source.zeros(groups * _STRIPS, steps, dtype=torch.bool)
     for slab in source.slabs():
         live[(slab.first + slab.row) // BLOCK, slab.col // BLOCK] = True
-        places += len(slab.col)
-    return live, places
+    return live
 
 
 def indices(live: Tensor) -> dict[str, Tensor]:
@@ -46,22 +46,23 @@ def indices(live: Tensor) -> dict[str, Tensor]:
 
 
 def survey(source: Source) -> dict[str, int] | None:
-    """The blocks are made in scratch, which may take twice the CSR arrays. Repeats do not suit.
+    """The blocks are made in scratch, which may take twice the CSR arrays. Columns must rise.
 
     Without `may_pad`, every element of every block must be stored; and blocks must come in pairs of
     strips, as the kernels multiply two together.
     """
     if not is_small(source) or not (source.options.may_pad or source.nnz % BLOCK**2 == 0):
         return None
-    live, places = live_blocks(source)
+    live, nnz = live_blocks(source), source.nnz
     size, value_bytes = int(live.sum()) * BLOCK**2, source.dtype.itemsize
-    fits = size * value_bytes <= 2 * source.nnz * (value_bytes + 4) and places == source.nnz
-    may_run = source.options.may_pad or (size == places and torch.equal(live[0::2], live[1::2]))
+    fits = size * value_bytes <= 2 * nnz * (value_bytes + 4)
+    fits = fits and (source.given is None or columns_rise(source.given.crow, source.given.col))
+    may_run = source.options.may_pad or (size == nnz and torch.equal(live[0::2], live[1::2]))
     return {"blocks": size // BLOCK**2} if fits and may_run else None
 
 
 def pack(source: Source) -> dict[str, Tensor]:
-    return indices(live_blocks(source)[0])
+    return indices(live_blocks(source))
 
 
 def numbers(tensors: Mapping[str, Tensor]) -> dict[str, int]:

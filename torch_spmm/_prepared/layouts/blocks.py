@@ -11,11 +11,11 @@ __all__ = ["is_sound", "numbers", "pack", "survey"]
 
 def survey(source: Source) -> dict[str, int] | None:
     suits = source.options.is_weight and source.dtype != torch.float64 and is_small(source)
-    return {"blocks": int(live_blocks(source)[0].sum())} if suits else None
+    return {"blocks": int(live_blocks(source).sum())} if suits else None
 
 
 def pack(source: Source) -> dict[str, Tensor]:
-    live, _ = live_blocks(source)
+    live = live_blocks(source)
     tensors, block = indices(live), live.flatten().cumsum(0).view(live.shape) - 1
     values = source.zeros(len(tensors["steps"]), BLOCK, BLOCK)
     for first, _, row, col, own in source.slabs():

@@ -1,6 +1,5 @@
-// Multiplies by stored blocks, or by blocks that are made from the CSR arrays for the call.
+// Multiplies by stored blocks.
 #include "kernels/common/mma.cuh"
-#include "kernels/csr/matrix.cuh"
 #include "kernels/prepared/band.cuh"
 #include "kernels/prepared/blocks/view.h"
 #include "kernels/prepared/expand.cuh"
@@ -47,26 +46,7 @@ __global__ void __launch_bounds__(kBandThreads, kResident)
   store_band<T, kTotalsBytes>(p, sums, totals);
 }
 
-constexpr int kScatterThreads = 128;
-
-// A thread block takes a row, which has no repeats.
-template <typename T>
-__global__ void __launch_bounds__(kScatterThreads)
-    scatter_kernel(const __grid_constant__ csr::Problem p, const Blocks blocks, T* values) {
-  await_previous_kernel();
-  admit_next_kernel();
-  csr::Matrix<T> a(p, 0);
-  const csr::Span span = a.span(blockIdx.x);
-  for (int64_t at = span.begin + threadIdx.x; at < span.end; at += kScatterThreads) {
-    const auto [column, weight] = a.entry_at(at);
-    const int64_t block = blocks.find(blockIdx.x / kBlock, static_cast<int>(column / kBlock));
-    if (block < 0) {
-      __assert_fail("the indices have changed", "call refresh()", 0, "torch_spmm.PreparedMatrix");
-    }
-    values[(block * kBlock + blockIdx.x % kBlock) * kBlock + column % kBlock] = narrow<T>(weight);
-  }
-  a.report();
-}
+}  // namespace
 
 void multiply_blocks(const Product& product, const Blocks& blocks, const Launch& launch) {
   tile::Problem t = transposed(product);
@@ -77,8 +57,6 @@ void multiply_blocks(const Product& product, const Blocks& blocks, const Launch&
   launch.run(product.device, t);
 }
 
-}  // namespace
-
 void run_blocks(const Product& product, const Launch& launch) {
   multiply_blocks(product, Blocks(product), launch);
 }
@@ -87,24 +65,6 @@ void run_band_of_blocks(const Product& product, const Launch& launch) {
   launch_bands(
       "the band kernel", product, Blocks(product), launch, [](int) { return kTotalsBytes; },
       []<typename T>(Type<T>, auto kind) { return band_kernel<T, kind.kEights, kind.kResident>; });
-}
-
-void run_block_plan(const Product& product, const Launch& on) {
-  const csr::Problem& p = product.problem;
-  Blocks blocks(product);
-  const int64_t size = int64_t{blocks.strips.end} * kBlockSize;
-  void* values = on.allocate(size * element_bytes(p.dtype));
-  if (size != p.nnz) {
-    check_cuda(cudaMemsetAsync(values, 0, size * element_bytes(p.dtype), on.stream), "zeroing");
-  }
-  dispatch_dtype(p.dtype, [&]<typename T>(Type<T>) {
-    if constexpr (sizeof(T) < 8) {  // the path takes no float64
-      launch("scattering into blocks", scatter_kernel<T>, {dim3(p.rows), kScatterThreads},
-             on.stream, p, blocks, static_cast<T*>(values));
-    }
-  });
-  blocks.values = values;
-  multiply_blocks(product, blocks, on);
 }
 
 void expand_blocks(const Product& product, const Slab& slab, const Launch& launch) {
