@@ -33,6 +33,8 @@ def _explain(rows, inner, nnz, width, *, gpu=H100, dtype=torch.float32, column_m
         (3000, 3000, 3_000_000, 3000, "expand"),
         (2_000_000, 2_000_000, 30_000_000, 1, "stream"),
         (50_000, 50_000, 700_000, 64, "staged"),
+        (2_000_000, 500, 3000, 4, "staged"),  # most of the work is empty rows
+        (2, 1_000_000, 16_000, 4, "staged"),  # small, but for the length of its rows
         (5000, 3000, 300_000, 3000, "panel"),
         (5000, 5000, 300_000, 1001, "panel"),
         (5000, 300_000, 300_000, 3000, "staged"),  # too little reuse of b

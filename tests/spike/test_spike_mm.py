@@ -44,6 +44,13 @@ def test_graded_spikes_and_any_strides(device, dtype, kernel, ways):
     assert_matmul(result, spikes, weight)
 
 
+@pytest.mark.parametrize("batch", [4, 1100])
+def test_a_readout_of_ten_classes(device, batch):
+    linear = torch.nn.Linear(300, 10, device=device).requires_grad_(False)
+    x = _spikes((batch, 300), 0.1, device)
+    assert_matmul(SpikeLinear.from_dense(linear)(x), x, linear.weight.t(), input=linear.bias)
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("kind", [torch.bool, torch.float32])
 def test_stacked_terms_of_an_odd_width(kind):
@@ -261,6 +268,7 @@ def test_bad_input(device):
         (4, 1024, 1024, torch.bfloat16, 90, "events"),
         (5, 1024, 1024, torch.bfloat16, 90, "dense"),
         (1, 64, 64, torch.float32, 90, "dense"),
+        (4, 1000, 10, torch.float32, 90, "events"),  # cuBLAS is slow on it
         (1, 1 << 18, 10, torch.float32, 90, "dense"),  # one block would take all inputs
         (8, 9, 1 << 22, torch.float32, 90, "dense"),
         (256, 4096, 4096, torch.float32, 90, "tensor"),

@@ -1,7 +1,7 @@
 // The rule that picks a CSR kernel; docs/kernels.md states it in words. The thresholds were fitted
 // on Hopper, and only the whole rule has a score: on an H100, its choice is within 10% of the best
-// forced kernel in 113 of the 120 cases of the sweep of unusual shapes, with which it was tuned,
-// and 49% off at worst. Each threshold by itself is an estimate.
+// forced kernel in 115 of the 120 cases of the sweep of unusual shapes, with which it was tuned,
+// and 52% off at worst. Each threshold by itself is an estimate.
 #include "kernels/csr/choice.h"
 
 #include <sstream>
@@ -81,6 +81,9 @@ Pick pick_for_vector(const Problem& p, const Gpu& gpu) {
 // The row kernels start 2 to 3 us sooner, but a block takes its long rows one by one. They get only
 // products in which that is still quick.
 std::optional<Pick> pick_for_small(const Problem& p) {
+  // On an H200, `staged` writes a million empty rows 1.1 to 3.8 times as fast.
+  if (p.rows - p.nnz > 1 << 19) return std::nullopt;
+  if (p.mean_row() > 2048) return std::nullopt;  // a few blocks would have all the entries
   const bool in_vectors = has_vector_rows(p.b, p.width, p.dtype);
   const double products = static_cast<double>(p.nnz * p.batch) * static_cast<double>(p.width);
   const bool is_narrow = p.width <= 64 && row_work(p, p.nnz) <= 100'000 && p.nnz <= 16'384;

@@ -405,7 +405,10 @@ __global__ void __launch_bounds__(kThreads, kStagedBlocks)
 
 void launch_staged(const Problem& p, const Choice& choice, const Gpu& gpu, const Partials& partials,
                    Fallback fallback, cudaStream_t stream) {
-  const int64_t blocks = std::max(partials.chunks, ceil_div(p.rows, kMaxRowsPerBlock));
+  // Rows that must be empty get a thread each, as far as one wave of blocks allows.
+  const int64_t for_empty =
+      std::min<int64_t>((p.rows - p.nnz) / kThreads, gpu.multiprocessors * kStagedBlocks);
+  const int64_t blocks = std::max({partials.chunks, ceil_div(p.rows, kMaxRowsPerBlock), for_empty});
   Shape shape{};
   shape.chunk = static_cast<int>(choice.chunk);
   shape.stride = static_cast<int>(choice.chunk - choice.overlap);

@@ -36,6 +36,10 @@ bool events_are_safe(const Problem& p, const Gpu& gpu) {
   return worst < 1.5 * (3.5 + rows / 2 + streaming * (0.8 + rows / 9));
 }
 
+bool is_sgemm(const Problem& p, bool tf32) {
+  return p.dtype == DType::kFloat32 && !tf32 && p.weight.col_stride == 1;
+}
+
 }  // namespace
 
 int64_t slice_end(int64_t inner, int64_t begin) {
@@ -91,6 +95,11 @@ bool copies_for_events(const Problem& p) {
   return p.weight.col_stride != 1 && p.batch >= 32 && bytes <= kSlabBytes;
 }
 
+// Without the copy, 3200 x 512 spikes take 1.5 to 2.6 times as long on an H200.
+bool copies_for_dense(const Problem& p, bool tf32) {
+  return is_sgemm(p, tf32) && p.batch >= 1024 && p.width <= 32 && p.inner >= 256 && p.inner <= 2048;
+}
+
 Choice choose(const Problem& p, const Gpu& gpu, int generation, bool tf32) {
   const int64_t weights = int64_t{p.inner} * p.width;
   const int64_t few_rows = element_bytes(p.dtype) == 2 ? 4 : 32;
@@ -98,6 +107,11 @@ Choice choose(const Problem& p, const Gpu& gpu, int generation, bool tf32) {
   const bool is_large = p.inner >= 256 && weights >= 1 << 18;
   if (p.batch <= few_rows && is_large && p.weight.col_stride == 1 && events_are_safe(p, gpu)) {
     return {Kernel::kEvents, "so few rows of spikes need only some rows of the weights"};
+  }
+  // On an H200, SGEMM takes up to 2.8 times as long here as with weights that lie [out, in].
+  if (is_sgemm(p, tf32) && p.batch >= 2 && p.batch <= 16 && p.inner <= 4096 && p.width <= 128 &&
+      p.batch * weights <= 1 << 21) {
+    return {Kernel::kEvents, "cuBLAS is slow on so few rows and outputs"};
   }
   const double products = static_cast<double>(p.batch) * static_cast<double>(weights);
   // The call needs 1e9 multiplications, and each slice, which is a launch, 2.5e8. It needs more

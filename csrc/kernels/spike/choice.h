@@ -59,6 +59,9 @@ Patches choose_patches(const Problem& problem, const Gpu& gpu);
 // Whether the events kernel gains by a copy of the weights whose rows are contiguous.
 bool copies_for_events(const Problem& problem);
 
+// Whether the dense product first copies the weights, so that each output's are adjacent.
+bool copies_for_dense(const Problem& problem, bool tf32);
+
 // `tf32` says that PyTorch lets float32 products use it.
 Choice choose(const Problem& problem, const Gpu& gpu, int generation, bool tf32);
 

@@ -105,8 +105,11 @@ Tensor activate(Activation activation, Tensor x) {
 }
 
 bool adds_bias_apart(int64_t rows, const Tensor& weight) {
-  return weight.is_cuda() && weight.scalar_type() == at::kFloat && rows > 8 && rows <= 256 &&
-         weight.numel() >= 1 << 22 && !allows_tf32();
+  // Half precision would be rounded twice.
+  if (!weight.is_cuda() || weight.element_size() == 2 || rows > 256) return false;
+  if (rows > 1 && weight.size(1) >= 1 << 15) return true;
+  return weight.scalar_type() == at::kFloat && rows > 8 && weight.numel() >= 1 << 22 &&
+         weight.size(1) >= 256 && !allows_tf32();
 }
 
 bool checks_invariants() { return at::globalContext().checkSparseTensorInvariants() == true; }

@@ -69,7 +69,8 @@ bool checks_invariants();
 bool allows_tf32();
 
 // Whether a linear layer on so many rows is faster with its bias in a pass of its own. With a fused
-// one, SGEMM takes up to twice as long on an H100 at 4096 x 4096.
+// one, SGEMM takes up to twice as long on an H100 at 4096 x 4096, and on an H200 four times as
+// long with 65,536 inputs and 4 outputs.
 bool adds_bias_apart(int64_t rows, const Tensor& weight);
 
 // The enumerator whose name stands at the same place in `names`.

@@ -106,7 +106,9 @@ Tensor multiply(const Tensor& spikes, const Tensor& weight, const std::optional<
     if (kernel == spike::Kernel::kTile && p.dtype != DType::kFloat64) {
       return multiply_by_tiles(part, to, gpu);
     }
-    part.product().multiply_with_aten(to.t());
+    MatrixProduct product = part.product();
+    if (spike::copies_for_dense(p, allows_tf32())) product.w = product.w.contiguous();
+    product.multiply_with_aten(to.t());
   });
   return out;
 }
