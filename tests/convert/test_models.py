@@ -28,6 +28,7 @@ from transformers.pytorch_utils import Conv1D
 
 import torch_spmm
 from examples import pruning
+from torch_spmm._card import card_of
 from torch_spmm._convert.pruned import gain, rule
 from torch_spmm._prepared import plan
 from torch_spmm._prepared.storage import Storage
@@ -294,7 +295,9 @@ def test_a_half_pruned_llama_block_is_converted(sparsity):
     pruning.prune(model, sparsity)
     expected, lines = output(model), []
     torch_spmm.sparsify(model, report=lines.append)
-    assert len(sparse_names(model)) == 7, "\n".join(lines)
+    # Without clusters, the keys and the values have too few bands of rows to fill a large card.
+    least = 7 if card_of(torch.empty(0, device="cuda")).generation >= 90 else 5
+    assert least <= len(sparse_names(model)) <= 7, "\n".join(lines)
     assert_same(output(model), expected, 5e-2)
 
 

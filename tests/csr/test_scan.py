@@ -28,8 +28,9 @@ def test_rows_that_end_at_every_distance_from_a_chunk(reduce, threads):
 
 @pytest.mark.parametrize("reduce", ["sum", "amax"])
 @pytest.mark.parametrize("index", [torch.int32, torch.int64], ids=str)
-def test_a_row_with_more_letters_than_threads(dtype, index, reduce):
-    a = random_csr([3, 700_000, 0, 5], 100, "cuda", dtype, index)
+@pytest.mark.parametrize("length", [9000, pytest.param(700_000, id="more letters than threads")])
+def test_a_row_over_many_chunks(dtype, index, reduce, length):
+    a = random_csr([3, length, 0, 5], 100, "cuda", dtype, index)
     b = random_dense(100, device="cuda", dtype=dtype)
     assert_product(csr_mm(a, b, reduce=reduce, kernel="scan"), a, b, reduce)
 
