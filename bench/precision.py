@@ -26,3 +26,18 @@ def precision_setting(precision: str) -> Iterator[None]:
     finally:
         for each, value in zip(flags, before, strict=True):
             each.allow_tf32 = value
+
+
+@contextmanager
+def sums_in_float32() -> Iterator[None]:
+    """By default PyTorch lets cuBLAS add the parts of a long sum in half precision."""
+    matmul = torch.backends.cuda.matmul
+    names = [f"allow_{half}_reduced_precision_reduction" for half in ("fp16", "bf16")]
+    before = {name: getattr(matmul, name) for name in names}
+    for name in names:
+        setattr(matmul, name, False)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(matmul, name, value)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import torch_spmm
-from bench.precision import PRECISIONS, precision_setting
+from bench.precision import PRECISIONS, precision_setting, sums_in_float32
 
 CUDA_KERNELS = ("thread", "vector", "block", "scan", "stream", "staged", "panel")
 # Those that this processor has; the first is the automatic choice.
@@ -75,15 +75,8 @@ def exact_inference():
 
 @pytest.fixture
 def wide_sums():
-    """By default PyTorch lets cuBLAS add the parts of a long sum in half precision."""
-    matmul = torch.backends.cuda.matmul
-    names = [f"allow_{half}_reduced_precision_reduction" for half in ("fp16", "bf16")]
-    before = {name: getattr(matmul, name) for name in names}
-    for name in names:
-        setattr(matmul, name, False)
-    yield
-    for name, value in before.items():
-        setattr(matmul, name, value)
+    with sums_in_float32():
+        yield
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -18,7 +18,7 @@ from .. import dense, memory
 from .. import registry as keys
 from ..dense import CHECKED_ROWS
 from ..operands import csr_and_dense, pruned, tile_sparse
-from ..precision import PRECISIONS
+from ..precision import PRECISIONS, sums_in_float32
 from ..registry import OURS, Point, Workload, register
 
 Held = TypeVar("Held")
@@ -129,7 +129,8 @@ def calibrated(point: Point, device: str) -> Workload:
         return layer
 
     def check_unbiased() -> None:
-        result = on_path(CALIBRATED[point.op](weight))(x)[:CHECKED_ROWS]
+        with sums_in_float32():  # the path "auto" may be cuBLAS
+            result = on_path(CALIBRATED[point.op](weight))(x)[:CHECKED_ROWS]
         dense.checker(x[:CHECKED_ROWS], weight.t(), point.dtype)(result)
 
     race = _race(list(map(on_path, layers)), path, weight, linear.bias, inputs, check_unbiased)
