@@ -1,0 +1,13 @@
+# docs/cards.md: the headline cases, to set one build beside another.
+- {op: csr_mm, group: real, matrix: real, width: [32, 256], peers: [torch, cusparse]}
+- {op: csr_mm, group: vector, matrix: real, width: 1, peers: [torch, cusparse]}
+- {op: spgemm, matrix: [real, uniform4096x40, stencil64, rmat16]}
+- {op: gnn, matrix: real/github, layer: [GCNConv, GATConv], width: 128}
+- {op: llama_decode, size: 4096, dtype: bfloat16, sparsity: 0.9, width: 1}
+- {op: llama_block, size: 4096, dtype: bfloat16, sparsity: 0.5, width: [1, 2048]}
+- {op: llama_block, size: 4096, dtype: bfloat16, sparsity: 0.5, pattern: "2:4", width: [1, 2048]}
+- {op: convnet, model: dvs_gesture, size: 128, steps: 16, width: 8, dtype: tf32}
+- {op: convnet, model: sew_resnet18, size: 224, width: 32, dtype: tf32}
+- {op: convnet, model: spikformer_block, size: 14, width: 32, dtype: tf32}
+- {op: fly, size: 138639}
+- {op: tile_mm, size: 4096, width: 4096, sparsity: 0.9, dtype: [tf32, bfloat16], tile: 32, seed: 1, kernels: pipelined}
