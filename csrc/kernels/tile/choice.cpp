@@ -28,13 +28,6 @@ bool suits_copy_engine(const Operand& operand) {
   return operand.element_stride == 1 && suits_tensor_map(operand.lines);
 }
 
-// Two thread blocks on a multiprocessor gain more than further stages. The split has the registers
-// for only one.
-int lockstep_stages(const Problem& p, const Gpu& gpu, Math math) {
-  const int room = gpu.shared_bytes / lockstep_stage_bytes(element_bytes(p.dtype));
-  return std::min(room >= 4 && math != Math::kSplit ? room / 2 : room, kMaxLockstepStages);
-}
-
 bool converts(const Problem& p, Math math) {
   return converts_slabs(element_bytes(p.dtype), math, w_operand(p).along_k);
 }
@@ -94,7 +87,7 @@ double persistent_time_when_full(const Problem& p, const Gpu& gpu, Math math) {
   return 5 + real(waves(p, gpu, rows)) * (1 + rows / 50.0 + p.steps() * step);
 }
 
-// Fitted to 800 random shapes on an H200, of which four fifths take from 0.7 to 1.6 times this.
+// On an H200, four fifths of 150 random shapes take from 0.7 to 1.5 times this.
 // There its instructions hold it to 0.4 of cuBLAS's rate; slower tensor cores are taken to reach
 // 0.75.
 double lockstep_time(const Problem& p, const Gpu& gpu, Math math, double live) {
@@ -116,7 +109,7 @@ double lockstep_time(const Problem& p, const Gpu& gpu, Math math, double live) {
       std::min(0.4 * rate(Gpu{gpu.multiprocessors}) * gpu.clock_ratio(), 0.75 * rate(gpu));
   const double multiplying =
       blocks * std::max(rows, kLockstepRows / 2) * kBlock * kBlock * gpu.multiprocessors / reached;
-  return 5 + turns * multiplying + (waiting + turns * (3.6 + copying)) / gpu.clock_ratio();
+  return 5 + turns * multiplying + (waiting + turns * (1.8 + copying)) / gpu.clock_ratio();
 }
 
 // cuBLAS is slow on lines that are not aligned, and in TF32 far from its rate on small products.
@@ -217,7 +210,7 @@ Choice choose(const Problem& p, const Gpu& gpu, int generation, const Overrides&
   if (choice.persistent) {
     shape_persistent(p, gpu, overrides, choice);
   } else {
-    choice.stages = lockstep_stages(p, gpu, choice.math);
+    choice.stages = 2;  // more thread blocks on a multiprocessor gain more than further stages
   }
   return choice;
 }

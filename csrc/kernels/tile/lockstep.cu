@@ -1,11 +1,13 @@
-// The kernel for any card and any strides: "basic" with one stage, and pipelined with more.
+// The kernel for any card and any strides: "basic" with one stage, and pipelined with two.
 //
 // A thread block computes a tall region of the result, a few strips wide, and a warp one block of
 // its rows. At each step where any of those strips is live, each warp copies its own block of w,
 // all share the copying of the live blocks of `a`, and they meet at a barrier. So every warp works
-// at every step. With several stages the copies run ahead in the background (cp.async, from sm_80).
+// at every step. With two stages the copies run a step ahead in the background (cp.async, from
+// sm_80).
 //
-// Bound by reading w from L2. It takes any dtype but float64.
+// Bound by the latency of a step's instructions, and then by reading w from L2. It takes any dtype
+// but float64.
 #include "kernels/common/launch.cuh"
 #include "kernels/tile/copier.cuh"
 #include "kernels/tile/dispatch.cuh"
@@ -83,8 +85,8 @@ __host__ __device__ int regions_across(const Problem& p) {
 }
 
 template <typename T, Math kMath, bool kWAlongK>
-__global__ void __launch_bounds__(kThreads, kMath == Math::kSplit ? 1 : 2)
-    lockstep_kernel(const __grid_constant__ Job job, int stages) {
+__global__ void __launch_bounds__(kThreads, lockstep_blocks(kMath))
+    lockstep_kernel(const __grid_constant__ Job job, bool is_pipelined) {
   constexpr int kStageBytes = lockstep_stage_bytes(sizeof(T));
   constexpr int kPerStrip = kThreads / kLockstepStrips;  // threads that copy its blocks
   extern __shared__ __align__(1024) char shared[];
@@ -105,22 +107,22 @@ __global__ void __launch_bounds__(kThreads, kMath == Math::kSplit ? 1 : 2)
   const BlockCopier<T, kWarp> w_copier(job.w, of_w, {0, row}, true);
   const BlockCopier<T, kPerStrip> a_copier(job.a, of_a + place * kBlockBytes<T>,
                                            a_corner(p, strip, 0, 0), !is_packed);
-  const int whole_steps = pinned(stages == 1 ? 0 : w_copier.whole_blocks());
-  const int whole_of_a = pinned(stages == 1 ? 0 : a_copier.whole_blocks());
+  const int whole_steps = pinned(is_pipelined ? w_copier.whole_blocks() : 0);
+  const int whole_of_a = pinned(is_pipelined ? a_copier.whole_blocks() : 0);
   const int shift = pinned(4 * place);
   int ordinal = 0;
   const auto copy = [&](uint32_t stage, int step, uint32_t quarters) {
     if (step < whole_steps) {
       w_copier.copy_whole(stage, step);
     } else if (row < p.rows) {
-      w_copier.copy(stage, {step * kBlock, row}, 15, stages > 1);
+      w_copier.copy(stage, {step * kBlock, row}, 15, is_pipelined);
     }
     const unsigned own = quarters >> shift & 15;
     const int index = is_packed ? ordinal : step;
     if (own == 15 && index < whole_of_a) {
       a_copier.copy_whole(stage, index);
     } else if (own != 0) {
-      a_copier.copy(stage, a_corner(p, strip, step, ordinal), own, stages > 1);
+      a_copier.copy(stage, a_corner(p, strip, step, ordinal), own, is_pipelined);
     }
     ordinal += own != 0;
   };
@@ -136,25 +138,23 @@ __global__ void __launch_bounds__(kThreads, kMath == Math::kSplit ? 1 : 2)
   };
   int added = 0;
   RegionWalk copying{first_strip};
-  static_assert(kMaxLockstepStages == 4 && kStepBits <= 8);
-  uint32_t staged = 0;  // each stage's live bits, the oldest lowest; the first turns only fill them
-  const uint32_t own_bits = pinned(row < p.rows ? kStepMask : 0);
+  uint32_t coming = 0;  // the live bits of the stage that is being filled in the background
 #pragma unroll 1
   for (uint32_t stage = 0;;) {
     const uint32_t newest = copying.next(p);
-    staged = staged >> kStepBits | newest << kStepBits * (stages - 1);
-    await_copies<2>();
-    __syncthreads();  // the oldest stage is full, and every warp has left the one before
-    if (staged == 0) break;
+    await_copies();
+    __syncthreads();  // that stage is full, and every warp has left the other
+    if ((newest | coming) == 0) break;
     if (newest != 0) copy(stage, copying.walk.step(), newest);
-    // With fewer stages, empty batches make up the two that may stay pending.
-    commit_copies();
-    if (stages < 4) commit_copies();
-    if (stages < 3) commit_copies();
-    if (stages == 1) __syncthreads();
-    stage = stage == (stages - 1) * kStageBytes ? 0 : stage + kStageBytes;
-    if ((staged & own_bits) == 0) continue;
-    multiplier.add(stage, staged);
+    const uint32_t ready = is_pipelined ? coming : newest;
+    if (is_pipelined) {
+      coming = newest;
+      stage ^= kStageBytes;
+    } else {
+      __syncthreads();
+    }
+    if (ready == 0 || row >= p.rows) continue;
+    multiplier.add(stage, ready);
     ++added;
     if (kMovesSums && added % kStepsPerMove == 0) subtotals.take(added == kStepsPerMove, sum);
   }
@@ -183,12 +183,12 @@ void launch_lockstep(const Job& job, const Choice& choice, const Gpu& gpu, cudaS
                              kLockstepWarps * kStagingBytes);
   const LaunchShape shape{dim3(ceil_div(p.rows, kLockstepRows) * regions_across(p)), kThreads,
                           bytes};
-  dispatch_multiplier(p.dtype, choice.math, job.w.along_k,
-                      [&]<typename T>(Type<T>, auto math, auto w_along_k) {
-                        const auto kernel = lockstep_kernel<T, math.value, w_along_k.value>;
-                        reserve_shared(kernel, gpu.shared_bytes);
-                        launch("the lockstep kernel", kernel, shape, stream, job, choice.stages);
-                      });
+  dispatch_multiplier(
+      p.dtype, choice.math, job.w.along_k, [&]<typename T>(Type<T>, auto math, auto w_along_k) {
+        const auto kernel = lockstep_kernel<T, math.value, w_along_k.value>;
+        reserve_shared(kernel, gpu.shared_bytes);
+        launch("the lockstep kernel", kernel, shape, stream, job, choice.stages > 1);
+      });
 }
 
 }  // namespace spmm::tile
