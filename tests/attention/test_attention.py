@@ -115,13 +115,36 @@ def test_a_worked_example(device):
 
 
 @every_score
-def test_few_entries_among_many_keys_of_an_odd_length(device, score):
-    """A GPU copies only the rows that they use."""
-    a = random_csr([3, 0, 40, 1], 80_000, device)
+def test_few_entries_among_many_keys_of_an_odd_length(device, dtype, score):
+    """A GPU reads them where they lie."""
+    a = random_csr([3, 0, 40, 1] + [0] * 70 + [700], 80_000, device, dtype)
     operands = _operands(a, score, (2,), 7, 9)
-    _check(a, operands, bias=random_dense(44, device=device))
+    _check(a, operands, bias=random_dense(744, device=device, dtype=dtype))
     if score == "dot":
         _check_scores(a, operands["query"], operands["key"])
+
+
+@every_score
+@pytest.mark.parametrize(("heads", "depth", "width"), [((), 7, 47), ((2,), 5, 3), ((), 261, 1)])
+def test_many_entries_among_few_keys_of_an_odd_length(device, score, heads, depth, width):
+    """A GPU pads copies of them."""
+    a = random_csr([0, 9000, 3, 1] * (4 if depth > 100 else 40), COLUMNS, device)
+    operands = _operands(a, score, heads, depth, width)
+    _check(a, operands)
+    if score == "dot":
+        _check_scores(
+            a, operands["query"], operands["key"].transpose(0, -1).contiguous().transpose(0, -1)
+        )
+
+
+@pytest.mark.cuda
+def test_few_entries_take_no_copy_of_the_keys():
+    a = random_csr([3, 0, 40, 1], 1_000_000, "cuda")
+    operands = _operands(a, "dot", (), 7, 9)
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    ops.csr_attention(a, **operands)
+    assert torch.cuda.max_memory_allocated() - before < operands["key"].nbytes / 4
 
 
 @every_score

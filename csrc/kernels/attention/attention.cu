@@ -64,12 +64,12 @@ struct Scratch {
 };
 
 // A thread's vector in each row of the result.
-template <typename T>
+template <typename T, bool kByElements>
 class Output {
  public:
   __device__ Output(const Problem& p, const Shape& shape, const Place& place) : p_(p) {
     const int wanted = (place.panel / shape.head_panels * shape.lanes + place.lane) * kVector<T>;
-    feature_ = min(wanted, p.width - kVector<T>);
+    feature_ = min(wanted, (p.width - 1) & -kVector<T>);
     T* const first = static_cast<T*>(p.out) + place.head * p.width + wanted;
     first_ = place.has_head && wanted < p.width ? reinterpret_cast<char*>(first) : nullptr;
   }
@@ -82,16 +82,25 @@ class Output {
     Pack<T, kVector<T>> result;
 #pragma unroll
     for (int i = 0; i < kVector<T>; ++i) result.at[i] = narrow<T>(scale * part.sums[i]);
-    store_streaming(offset(first_, row, p_.heads * p_.width * sizeof(T)), result);
+    char* const target = offset(first_, row, p_.heads * p_.width * sizeof(T));
+    if constexpr (kByElements) {
+#pragma unroll
+      for (int i = 0; i < kVector<T>; ++i) {
+        if (feature_ + i < p_.width) reinterpret_cast<T*>(target)[i] = result.at[i];
+      }
+    } else {
+      store_streaming(target, result);
+    }
   }
 
   // A warp clears those of 32 rows that have a bit.
   __device__ void clear(int64_t first_row, unsigned bits) const {
     if (bits == 0) return;
-    const int vectors = p_.heads * p_.width / kVector<T>;
-    uint4* rows = static_cast<uint4*>(p_.out) + first_row * vectors;
-    for (int i = lane_index(); i < kWarp * vectors; i += kWarp) {
-      if (bits >> (i / vectors) & 1) store_streaming(rows + i, uint4{});
+    using Piece = Pack<T, kByElements ? 1 : kVector<T>>;
+    const int pieces = p_.heads * p_.width / (sizeof(Piece) / sizeof(T));
+    Piece* rows = static_cast<Piece*>(p_.out) + first_row * pieces;
+    for (int i = lane_index(); i < kWarp * pieces; i += kWarp) {
+      if (bits == kAllLanes || bits >> (i / pieces) & 1) store_streaming(rows + i, Piece{});
     }
   }
 
@@ -110,7 +119,7 @@ struct Shared {
   Part<T> carried[2][kWarp];  // of the row that is open at a stage's end; stages take turns
 };
 
-template <typename T, Score kScore>
+template <typename T, Score kScore, bool kByElements>
 class Block {
  public:
   __device__ Block(const Problem& p, const Shape& shape, const Scratch<T>& scratch,
@@ -177,8 +186,8 @@ class Block {
   // Stores the rows that lie within the team's slice. Gives the row that ends in it and began
   // before it, or -1. All teams take the same number of rounds.
   __device__ int walk(int64_t first, int count, int slice) const {
-    const Scorer<T, kScore, kInFlight> scorer(p_, shape_, place_);
-    const HeadRows<T> values(p_.value, place_.head, output_.feature());
+    const Scorer<T, kScore, kInFlight, kByElements> scorer(p_, shape_, place_);
+    const HeadRows<T, kByElements> values(p_.value, place_.head, output_.feature());
     const HeadRows<T> biases(p_.bias, place_.head, 0, first);
     const int begin = min(place_.team * slice, count);
     const int end = min(begin + slice, count);
@@ -253,27 +262,27 @@ class Block {
   Shared<T>& shared_;
   Entry* const entries_;
   const Place place_;
-  const Output<T> output_;
+  const Output<T, kByElements> output_;
 };
 
-template <typename T, Score kScore>
+template <typename T, Score kScore, bool kByElements>
 __global__ void __launch_bounds__(kThreads, tuning(kScore).blocks)
     attention_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape,
                      const __grid_constant__ Scratch<T> scratch) {
   __shared__ Shared<T> shared;
   await_previous_kernel();
   admit_next_kernel();
-  Block<T, kScore>(p, shape, scratch, shared).run();
+  Block<T, kScore, kByElements>(p, shape, scratch, shared).run();
 }
 
 // A block finishes the split row of the same block of the first kernel. Its teams share the parts.
-template <typename T>
+template <typename T, bool kByElements>
 __global__ void __launch_bounds__(kThreads)
     join_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape,
                 const Scratch<T> scratch) {
   __shared__ Part<T> parts[kThreads];
   const Place place(p, shape);
-  const Output<T> output(p, shape, place);
+  const Output<T, kByElements> output(p, shape, place);
   await_previous_kernel();
   admit_next_kernel();
   const int row = scratch.rows[place.share].row;
@@ -293,7 +302,7 @@ __global__ void __launch_bounds__(kThreads)
   output.store(row, part);
 }
 
-template <typename T, Score kScore>
+template <typename T, Score kScore, bool kByElements>
 void launch_attention(const Problem& p, const Gpu& gpu, const Context& context) {
   const Shape shape = choose(p, gpu);
   const int64_t slots = shape.shares > 1 ? int64_t{shape.blocks()} * shape.team_threads() : 0;
@@ -301,24 +310,31 @@ void launch_attention(const Problem& p, const Gpu& gpu, const Context& context) 
       context.allocate(2 * slots * sizeof(Part<T>) + shape.shares * sizeof(SplitRow)));
   const Scratch<T> scratch{reinterpret_cast<SplitRow*>(parts + 2 * slots), parts, parts + slots};
   const LaunchShape blocks{dim3(shape.blocks()), kThreads};
-  prefer_l1<attention_kernel<T, kScore>>(tuning(kScore).blocks, sizeof(Shared<T>), gpu);
-  launch("attention", attention_kernel<T, kScore>, blocks, context.stream, p, shape, scratch);
+  prefer_l1<attention_kernel<T, kScore, kByElements>>(tuning(kScore).blocks, sizeof(Shared<T>),
+                                                      gpu);
+  launch("attention", attention_kernel<T, kScore, kByElements>, blocks, context.stream, p, shape,
+         scratch);
   if (shape.shares == 1) return;
-  launch("joining rows", join_kernel<T>, blocks, context.stream, p, shape, scratch);
+  launch("joining rows", join_kernel<T, kByElements>, blocks, context.stream, p, shape, scratch);
+}
+
+template <typename T, bool kByElements>
+void launch_by_score(const Problem& p, const Gpu& gpu, const Context& context) {
+  switch (p.score) {
+    case Score::kDot:
+      return launch_attention<T, Score::kDot, kByElements>(p, gpu, context);
+    case Score::kAdditive:
+      return launch_attention<T, Score::kAdditive, kByElements>(p, gpu, context);
+    case Score::kGatV2:
+      return launch_attention<T, Score::kGatV2, kByElements>(p, gpu, context);
+  }
 }
 
 }  // namespace
 
 void run_attention(const Problem& p, const Gpu& gpu, const Context& context) {
   dispatch_dtype(p.pattern.dtype, [&]<typename T>(Type<T>) {
-    switch (p.score) {
-      case Score::kDot:
-        return launch_attention<T, Score::kDot>(p, gpu, context);
-      case Score::kAdditive:
-        return launch_attention<T, Score::kAdditive>(p, gpu, context);
-      case Score::kGatV2:
-        return launch_attention<T, Score::kGatV2>(p, gpu, context);
-    }
+    (p.by_elements ? launch_by_score<T, true> : launch_by_score<T, false>)(p, gpu, context);
   });
 }
 

@@ -7,16 +7,16 @@ namespace {
 
 constexpr int kTeamThreads = 32;
 
+int parts(int64_t whole, int64_t each) {
+  return static_cast<int>(std::max<int64_t>(ceil_div(whole, each), 1));
+}
+
 // Scores alone take up to four vectors in a lane, which saves shuffles; but a group still reads
 // whole cache lines.
 int group_lanes(const Problem& p) {
-  const int vectors = std::max(p.depth, p.width) / vector_elements(p.pattern.dtype);
+  const int vectors = parts(std::max(p.depth, p.width), vector_elements(p.pattern.dtype));
   const int wanted = p.width > 0 ? vectors : std::max(std::min(vectors, 8), vectors / 4);
   return power_of_two_up_to(wanted, kTeamThreads);
-}
-
-int parts(int64_t whole, int64_t each) {
-  return static_cast<int>(std::max<int64_t>(ceil_div(whole, each), 1));
 }
 
 }  // namespace
@@ -27,7 +27,7 @@ Shape choose(const Problem& p, const Gpu& gpu) {
   shape.lanes = group_lanes(p);
   shape.head_panels = parts(p.heads, kTeamThreads / shape.lanes);
   shape.panel_heads = parts(p.heads, shape.head_panels);
-  shape.panels = shape.head_panels * parts(p.width / vector_elements(a.dtype), shape.lanes);
+  shape.panels = shape.head_panels * parts(parts(p.width, vector_elements(a.dtype)), shape.lanes);
   shape.teams = kThreads / shape.team_threads();
 
   // A wave of blocks for each stage and a half, up to four, as more waves even out. In a small

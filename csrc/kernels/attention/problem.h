@@ -20,12 +20,14 @@ constexpr std::array<std::string_view, 3> kScoreNames{"dot", "additive", "gatv2"
 constexpr int64_t kMostRowElements = 1 << 24;
 
 // Rows x heads x features. Strides count elements, and rows lie under 4 GiB apart. Features are
-// whole, aligned 16-byte vectors; a bias, and the operands of an additive score, have one number in
-// their place.
+// adjacent, and on a GPU whole, aligned 16-byte vectors, unless the problem goes `by_elements`. A
+// bias, and the operands of an additive score, have one number in their place.
 struct Heads {
   const void* data = nullptr;
   int64_t row_stride = 0;
   int64_t head_stride = 0;
+  int64_t feature_stride = 1;
+  int features = 1;
 };
 
 // A number in both types of accumulator, so that no inner loop converts it.
@@ -47,6 +49,8 @@ struct Problem {
   int heads = 1;
   int depth = 0;  // the features of a query and a key; 0 for an additive score
   int width = 0;  // the features of a value; 0 where the scores are the result
+  // A GPU loads and stores features one by one, wherever they lie. The result has the same bits.
+  bool by_elements = false;
 
   Heads query;   // M rows
   Heads key;     // K rows

@@ -28,26 +28,40 @@ struct Place {
   bool has_head;
 };
 
-// The rows of one head of an operand, from a feature and a row on.
-template <typename T>
+// The rows of one head of an operand, from a feature and a row on. With kByElements, a vector is
+// put together from single features, and from zeros past the last.
+template <typename T, bool kByElements = false>
 class HeadRows {
  public:
   __device__ HeadRows(const Heads& operand, int head, int feature = 0, int64_t row = 0)
       : row_bytes_(static_cast<uint32_t>(operand.row_stride * sizeof(T))),
-        first_(pinned(reinterpret_cast<const char*>(static_cast<const T*>(operand.data) +
-                                                    row * operand.row_stride +
-                                                    head * operand.head_stride + feature))) {}
+        first_(pinned(reinterpret_cast<const char*>(
+            static_cast<const T*>(operand.data) + row * operand.row_stride +
+            head * operand.head_stride + feature * (kByElements ? operand.feature_stride : 1)))),
+        operand_(operand),
+        feature_(feature) {}
 
   __device__ Accumulator<T> number(int row) const {
     return widen(load_global<T>(offset(first_, row, row_bytes_)));
   }
 
   __device__ Pack<T, kVector<T>> vector(int row, int feature = 0) const {
+    if constexpr (kByElements) {
+      const auto* line = reinterpret_cast<const T*>(offset(first_, row, row_bytes_));
+      Pack<T, kVector<T>> found{};
+#pragma unroll
+      for (int i = 0; i < kVector<T>; ++i) {
+        if (feature_ + feature + i >= operand_.features) continue;
+        found.at[i] = load_global<T>(line + (feature + i) * operand_.feature_stride);
+      }
+      return found;
+    }
     return load_global<Pack<T, kVector<T>>>(offset(first_ + feature * sizeof(T), row, row_bytes_));
   }
 
   // The compiler would move a plain load down to the branch that uses it, after earlier loads end.
   __device__ Pack<T, kVector<T>> vector_at_once(int row) const {
+    if constexpr (kByElements) return vector(row);
     uint4 bits;
     asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
@@ -58,9 +72,11 @@ class HeadRows {
  private:
   uint32_t row_bytes_;
   const char* first_;
+  const Heads& operand_;
+  int feature_;
 };
 
-template <typename T, Score kScore, int kInFlight>
+template <typename T, Score kScore, int kInFlight, bool kByElements>
 class Scorer {
  public:
   using Scalar = Accumulator<T>;
@@ -131,9 +147,9 @@ class Scorer {
   const Problem& p_;
   const Shape& shape_;
   int first_feature_;
-  HeadRows<T> query_;
-  HeadRows<T> key_;
-  HeadRows<T> weight_;
+  HeadRows<T, kByElements> query_;
+  HeadRows<T, kByElements> key_;
+  HeadRows<T, kByElements> weight_;
 };
 
 }  // namespace spmm::attention

@@ -12,7 +12,7 @@ namespace {
 constexpr int kInFlight = kScoresAlone.in_flight;
 constexpr int kBlocks = kScoresAlone.blocks;
 
-template <typename T>
+template <typename T, bool kByElements>
 __global__ void __launch_bounds__(kThreads, kBlocks)
     sddmm_kernel(const __grid_constant__ Problem p, const __grid_constant__ Shape shape) {
   __shared__ Entry staged[kStageEntries];
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   admit_next_kernel();
   const Place place(p, shape);
   Share<T> share(p, shape, place.share, bounds);
-  const Scorer<T, Score::kDot, kInFlight> scorer(p, shape, place);
+  const Scorer<T, Score::kDot, kInFlight, kByElements> scorer(p, shape, place);
 
   for (int64_t first = share.begin(); first < share.end();) {
     const int count = share.stage_length(first);
@@ -50,13 +50,19 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   share.report("spmm::sddmm");
 }
 
+template <typename T, bool kByElements>
+void launch_sddmm(const Problem& p, const Gpu& gpu, cudaStream_t stream) {
+  const Shape shape = choose(p, gpu);
+  constexpr auto kKernel = sddmm_kernel<T, kByElements>;
+  prefer_l1<kKernel>(kBlocks, sizeof(Entry) * kStageEntries + 2 * sizeof(Boundary), gpu);
+  launch("sddmm", kKernel, {dim3(shape.blocks()), kThreads}, stream, p, shape);
+}
+
 }  // namespace
 
 void run_sddmm(const Problem& p, const Gpu& gpu, const Context& context) {
-  const Shape shape = choose(p, gpu);
   dispatch_dtype(p.pattern.dtype, [&]<typename T>(Type<T>) {
-    prefer_l1<sddmm_kernel<T>>(kBlocks, sizeof(Entry) * kStageEntries + 2 * sizeof(Boundary), gpu);
-    launch("sddmm", sddmm_kernel<T>, {dim3(shape.blocks()), kThreads}, context.stream, p, shape);
+    (p.by_elements ? launch_sddmm<T, true> : launch_sddmm<T, false>)(p, gpu, context.stream);
   });
 }
 

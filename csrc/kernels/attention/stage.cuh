@@ -53,9 +53,20 @@ class Share {
   template <typename Body>
   __device__ void check_rows(const Body& body) {
     const int end = bounds_[1].row;
-    for (int first = bounds_[0].row + threadIdx.x / kWarp * kWarp; first < end; first += kThreads) {
-      const int row = first + lane_index();
-      body(first, __ballot_sync(kAllLanes, row < end && matrix_.span(row).length() == 0));
+    constexpr int kInFlight = 4;
+    for (int64_t first = bounds_[0].row + threadIdx.x / kWarp * kWarp; first < end;
+         first += kInFlight * kThreads) {
+      const auto row = [&](int i) { return first + i * kThreads + lane_index(); };
+      csr::Span spans[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (row(i) < end) spans[i] = matrix_.fetch_span(row(i));
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        const bool is_empty = row(i) < end && matrix_.span(row(i), spans[i]).length() == 0;
+        body(first + i * kThreads, __ballot_sync(kAllLanes, is_empty));
+      }
     }
   }
 

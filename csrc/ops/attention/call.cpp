@@ -1,7 +1,5 @@
 #include "ops/attention/call.h"
 
-#include <ATen/ops/arange.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -17,8 +15,9 @@ using attention::Score;
 class AttentionCall {
  public:
   // `like` is [K, features] or [K, heads, features].
-  AttentionCall(const char* op, const Tensor& crow, const Tensor& col, Named like)
-      : op_(op), like_(like) {
+  AttentionCall(AttentionKernels kernels, const char* op, const Tensor& crow, const Tensor& col,
+                Named like)
+      : kernels_(kernels), op_(op), like_(like) {
     check_index_arrays(op, crow, col);
     check_device(op, like, {"a", crow});
     TORCH_CHECK(crow.dim() == 1 && col.dim() == 1, op,
@@ -51,41 +50,6 @@ class AttentionCall {
     return sizes;
   }
 
-  int padded(int64_t features) const {
-    const int64_t whole =
-        on_cpu() ? features : round_up(features, vector_elements(problem.pattern.dtype));
-    TORCH_CHECK(whole <= attention::kMostRowElements / std::max(problem.heads, 1), op_,
-                ": expected at most ", attention::kMostRowElements, " features over all heads, ",
-                "but got ", problem.heads, " heads of ", features);
-    return static_cast<int>(whole);
-  }
-
-  // On a GPU, a copy of the keys or values can cost far more than a few entries do. Each entry then
-  // gets a column of its own, and `by_column` takes only their rows.
-  void pick_rows_if_few(const Tensor& col, at::TensorList with_features) {
-    const auto is_costly = [&](const Tensor& x) {
-      return x.numel() >= 1 << 20 &&
-             (x.size(-1) % vector_elements(problem.pattern.dtype) != 0 || x.stride(-1) != 1);
-    };
-    csr::Problem& a = problem.pattern;
-    if (on_cpu() || a.nnz == 0 || 3 * a.nnz > a.inner ||
-        std::ranges::none_of(with_features, is_costly))
-      return;
-    picked_ = col;
-    a.inner = a.nnz;
-    a.col = indices_of(held_.emplace_back(at::arange(a.nnz, col.options())));
-  }
-
-  // An operand with a row for each column: of features, or else of numbers.
-  Heads by_column(Named operand, std::optional<int64_t> features) {
-    check_shape(operand, shape(like_.tensor.size(0), features));
-    const Tensor held = held_.emplace_back(
-        picked_.defined() ? operand.tensor.index_select(0, picked_) : operand.tensor);
-    const Named used{operand.name, held};
-    const int64_t rows = problem.pattern.inner;
-    return features ? vectors(used, rows, *features) : numbers(used, rows);
-  }
-
   // One number for each row and head.
   Heads numbers(Named operand, int64_t rows) {
     check_shape(operand, shape(rows, std::nullopt));
@@ -94,36 +58,41 @@ class AttentionCall {
     return {x.const_data_ptr(), stride_of(x, 0, 0), has_heads() ? x.stride(1) : 0};
   }
 
-  // Features that are not adjacent are copied. A GPU also needs whole, aligned vectors, and gets a
-  // copy that is padded with zeros.
-  Heads vectors(Named operand, std::optional<int64_t> rows, int64_t features) {
+  // Checks an operand that has features, and gives their count. `result` fills in `target`.
+  int read_vectors(Heads& target, Named operand, std::optional<int64_t> rows, int64_t features) {
     check_shape(operand, shape(rows, features));
-    const auto describe = [&](const Tensor& x) {
-      return Heads{x.const_data_ptr(), rows ? stride_of(x, 0, 0) : 0,
-                   has_heads() ? stride_of(x, -2, 0) : 0};
-    };
-    const Heads own = describe(operand.tensor);
-    const Dense lines{own.data, own.row_stride, own.head_stride, operand.tensor.stride(-1)};
-    if (on_cpu() && stride_of(operand.tensor, -1, 1) == 1) return own;
-    if (has_vector_rows(lines, features, problem.pattern.dtype) && has_near_rows(operand.tensor))
-      return own;
-    const Tensor copy = operand.tensor.new_zeros(shape(rows, padded(features)));
-    copy.narrow(-1, 0, features).copy_(operand.tensor);
-    return describe(held_.emplace_back(copy));
+    TORCH_CHECK(padded(features) <= attention::kMostRowElements / std::max(problem.heads, 1), op_,
+                ": expected at most ", attention::kMostRowElements, " features over all heads, ",
+                "but got ", problem.heads, " heads of ", features);
+    with_features_.push_back({&target, rows ? operand.tensor : operand.tensor.unsqueeze(0)});
+    return static_cast<int>(features);
   }
 
   void read_vector_scores(const Tensor& query, const Tensor& key) {
+    const csr::Problem& a = problem.pattern;
     const int64_t depth = key.dim() > 0 ? key.size(-1) : 0;
-    problem.depth = padded(depth);
-    problem.key = by_column({"key", key}, depth);
-    problem.query = vectors({"query", query}, problem.pattern.rows, depth);
+    problem.depth = read_vectors(problem.key, {"key", key}, a.inner, depth);
+    read_vectors(problem.query, {"query", query}, a.rows, depth);
   }
 
-  Tensor result(RunAttention run, at::IntArrayRef sizes) {
-    Tensor out = like_.tensor.new_empty(sizes);
+  // With the rows of the pattern and a width, or else with its entries.
+  Tensor result(int64_t rows, std::optional<int64_t> width) {
+    problem.by_elements = elements_pay();
+    for (const auto& [target, given] : with_features_) {
+      const bool stays = has_near_rows(given) && (problem.by_elements || suits_kernels(given));
+      *target = describe(stays ? given : held_.emplace_back(kernels_.arranged(given)));
+      target->features = static_cast<int>(given.size(-1));
+    }
+    if (!problem.by_elements) {
+      problem.depth = static_cast<int>(padded(problem.depth));
+      problem.width = static_cast<int>(padded(problem.width));
+    }
+    Tensor out =
+        like_.tensor.new_empty(shape(rows, width ? std::optional<int64_t>(problem.width) : width));
     problem.out = out.mutable_data_ptr();
-    if (out.numel() > 0) run(op_, problem, out.device());
-    return out;
+    if (out.numel() > 0) kernels_.run(op_, problem, out.device());
+    if (width.value_or(0) == problem.width) return out;
+    return out.narrow(-1, 0, width.value_or(0)).clone(at::MemoryFormat::Contiguous);
   }
 
   attention::Problem problem;
@@ -137,33 +106,62 @@ class AttentionCall {
 
   bool has_heads() const { return like_.tensor.dim() == 3; }
 
+  int64_t padded(int64_t features) const {
+    return on_cpu() ? features : round_up(features, vector_elements(problem.pattern.dtype));
+  }
+
+  Heads describe(const Tensor& x) const {
+    return {x.const_data_ptr(), stride_of(x, 0, 0), has_heads() ? stride_of(x, 1, 0) : 0,
+            stride_of(x, -1, 1)};
+  }
+
+  bool suits_kernels(const Tensor& x) const {
+    const Heads own = describe(x);
+    const Dense lines{own.data, own.row_stride, own.head_stride, own.feature_stride};
+    return on_cpu() ? own.feature_stride == 1
+                    : has_vector_rows(lines, x.size(-1), problem.pattern.dtype);
+  }
+
+  // Gathering single features is slower than gathering vectors, but spares the padded copies of the
+  // operands and of the result, and their launches. The factors are estimates.
+  bool elements_pay() const {
+    const csr::Problem& a = problem.pattern;
+    int64_t copied =
+        padded(problem.width) == problem.width ? 0 : a.rows * problem.heads * problem.width;
+    for (const auto& [target, given] : with_features_) {
+      if (!suits_kernels(given)) copied += given.numel();
+    }
+    const double gathered = real(a.nnz) * problem.heads * (problem.depth + problem.width);
+    return !on_cpu() && copied > 0 && gathered < 2 * real(copied) + 1e6;
+  }
+
   void check_shape(Named operand, at::IntArrayRef expected) const {
     check_alike(op_, operand, like_);
     TORCH_CHECK(operand.tensor.sizes() == expected, op_, ": expected ", operand.name,
                 " to have shape ", expected, ", but got ", operand.tensor.sizes());
   }
 
+  AttentionKernels kernels_;
   const char* op_;
   Named like_;
-  Tensor picked_;                      // the entries' columns, if they were renumbered
+  c10::SmallVector<std::pair<Heads*, Tensor>, 4> with_features_;
   c10::SmallVector<Tensor, 12> held_;  // keeps alive what the problem points into
 };
 
 }  // namespace
 
-Tensor sddmm_with(RunAttention run, const Tensor& crow, const Tensor& col, const Tensor& query,
-                  const Tensor& key) {
-  AttentionCall call(kSddmm, crow, col, {"key", key});
-  call.pick_rows_if_few(col, key);
+Tensor sddmm_with(AttentionKernels kernels, const Tensor& crow, const Tensor& col,
+                  const Tensor& query, const Tensor& key) {
+  AttentionCall call(kernels, kSddmm, crow, col, {"key", key});
   call.read_vector_scores(query, key);
-  return call.result(run, call.shape(col.size(0), std::nullopt));
+  return call.result(col.size(0), std::nullopt);
 }
 
-Tensor attention_with(RunAttention run, const Tensor& crow, const Tensor& col, const Tensor& query,
-                      const Tensor& key, const Tensor& value, std::string_view score,
-                      const MaybeTensor& weight, const MaybeTensor& bias,
+Tensor attention_with(AttentionKernels kernels, const Tensor& crow, const Tensor& col,
+                      const Tensor& query, const Tensor& key, const Tensor& value,
+                      std::string_view score, const MaybeTensor& weight, const MaybeTensor& bias,
                       std::optional<double> scale, double negative_slope) {
-  AttentionCall call(kAttention, crow, col, {"value", value});
+  AttentionCall call(kernels, kAttention, crow, col, {"value", value});
   attention::Problem& p = call.problem;
   const csr::Problem& a = p.pattern;
   p.score = parse_name<Score>(kAttention, "score", score, attention::kScoreNames);
@@ -172,26 +170,22 @@ Tensor attention_with(RunAttention run, const Tensor& crow, const Tensor& col, c
   TORCH_CHECK(!scale || p.score == Score::kDot, kAttention, ": expected no scale with the score '",
               score, "'");
   p.slope = {negative_slope};
-  call.pick_rows_if_few(col, {value, p.score == Score::kAdditive ? value : key});
   if (p.score == Score::kAdditive) {
     p.query = call.numbers({"query", query}, a.rows);
-    p.key = call.by_column({"key", key}, std::nullopt);
+    p.key = call.numbers({"key", key}, a.inner);
   } else {
     call.read_vector_scores(query, key);
     const auto depth = static_cast<double>(std::max<int64_t>(key.size(-1), 1));
     if (p.score == Score::kDot) p.scale = {scale.value_or(1 / std::sqrt(depth))};
-    if (weight) p.weight = call.vectors({"weight", *weight}, std::nullopt, key.size(-1));
+    if (weight) call.read_vectors(p.weight, {"weight", *weight}, std::nullopt, key.size(-1));
   }
   if (bias) {
     const bool is_shared = bias->dim() == 1 && value.dim() == 3;
     p.bias =
         call.numbers({"bias", is_shared ? bias->unsqueeze(1).expand({-1, p.heads}) : *bias}, a.nnz);
   }
-  const int64_t width = value.size(-1);
-  p.width = call.padded(width);
-  p.value = call.by_column({"value", value}, width);
-  const Tensor out = call.result(run, call.shape(a.rows, p.width));
-  return p.width == width ? out : out.narrow(-1, 0, width).clone(at::MemoryFormat::Contiguous);
+  p.width = call.read_vectors(p.value, {"value", value}, a.inner, value.size(-1));
+  return call.result(a.rows, p.width);
 }
 
 }  // namespace spmm::ops
