@@ -48,7 +48,11 @@ def test_graded_spikes_and_any_strides(device, dtype, kernel, ways):
 def test_a_readout_of_ten_classes(device, batch):
     linear = torch.nn.Linear(300, 10, device=device).requires_grad_(False)
     x = _spikes((batch, 300), 0.1, device)
-    assert_matmul(SpikeLinear.from_dense(linear)(x), x, linear.weight.t(), input=linear.bias)
+    layer = SpikeLinear.from_dense(linear)
+    assert layer.weight.is_contiguous()  # as dense products like so few outputs
+    assert_matmul(layer(x), x, linear.weight.t(), input=linear.bias)
+    by_inputs = linear.weight.t().contiguous()
+    assert_matmul(spike_mm(x, by_inputs), x, by_inputs)
 
 
 @pytest.mark.cuda

@@ -7,8 +7,6 @@ import torch
 from support import operators_of, random_dense
 from tile_support import assert_matmul, stored
 
-from torch_spmm.nn import SpikeLinear
-
 spike_mm = torch.ops.spmm.spike_mm
 
 
@@ -50,13 +48,13 @@ def test_the_highest_bit_of_a_count_is_no_sign():
 
 
 @pytest.mark.parametrize("kind", [torch.bool, torch.float32])
-@pytest.mark.parametrize(("batch", "outputs"), [(40, 3), (2, 3), (40, 50)])
-def test_the_dense_product_of_a_layer(dtype, kind, batch, outputs):
+@pytest.mark.parametrize("outputs", [1, 3, 50])
+@pytest.mark.parametrize(("batch", "inputs"), [(2, 70), (40, 70), (40, 1100)])
+def test_the_dense_product(dtype, kind, batch, inputs, outputs):
     """Narrow weights are transposed, and those in half precision may be widened."""
-    weight, bias = random_dense(outputs, 70, dtype=dtype), random_dense(outputs, dtype=dtype)
-    layer, spikes = SpikeLinear(weight, bias), (torch.rand(batch, 1, 70) < 0.5).to(kind)
-    layer.path = "dense"
-    result = layer(spikes)
+    weight, bias = random_dense(inputs, outputs, dtype=dtype), random_dense(outputs, dtype=dtype)
+    spikes = (torch.rand(batch, 1, inputs) < 0.5).to(kind)
+    result = torch.ops.spmm._spike_product(spikes, weight, bias, "none", "dense")
     assert result.shape == (batch, 1, outputs)
     assert result.is_contiguous()
-    assert_matmul(result[:, 0], spikes[:, 0].to(dtype), weight.t(), input=bias.expand(batch, -1))
+    assert_matmul(result[:, 0], spikes[:, 0].to(dtype), weight, input=bias.expand(batch, -1))

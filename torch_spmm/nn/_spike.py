@@ -9,6 +9,10 @@ from .._prepared import Options, PreparedMatrix
 from .._stored.state_dicts import State
 from ._dense_weight import DenseWeightLayer
 
+# With fewer outputs, an input's weights are too few to gain by being adjacent, and both MKL and
+# cuBLAS take about twice as long on them.
+_LEAST_TRANSPOSED = 16
+
 
 def fired_rows(arrays: CsrArrays, columns: int) -> PreparedMatrix:
     """Sparse weights of which only the rows that fire are read, which needs no plan."""
@@ -18,9 +22,9 @@ def fired_rows(arrays: CsrArrays, columns: int) -> PreparedMatrix:
 class SpikeLinear(DenseWeightLayer):
     """``activation(x @ weight.T + bias)`` for spikes ``x``: bool, uint8, float, or a CSR tensor.
 
-    ``weight`` is ``[out_features, in_features]``, and is copied so that each input's weights are
-    adjacent. Any values are right on any path; few binary ones are fastest. Of a sparse weight it
-    holds the transpose as ``matrix``, and its ``weight`` is None.
+    ``weight`` is ``[out_features, in_features]``. It is copied, from 16 outputs on so that each
+    input's weights are adjacent. Any values are right on any path; few binary ones are fastest. Of
+    a sparse weight it holds the transpose as ``matrix``, and its ``weight`` is None.
     """
 
     __module__ = "torch_spmm.nn"  # pickles name the public path
@@ -45,9 +49,9 @@ class SpikeLinear(DenseWeightLayer):
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.activation or "none", None if self._path == "auto" else self._path
-        if self.weight is None:
+        if (weight := self.weight) is None:
             return self._by_matrix(input, options)
-        rows = tied(self.weight.t(), self._origin)
+        rows = tied(weight.t(), self._origin)
         if input.layout != torch.strided:
             return self._of_events(input, rows)
         result: Tensor = torch.ops.spmm._spike_product.default(input, rows, self.bias, *options)
@@ -69,6 +73,8 @@ class SpikeLinear(DenseWeightLayer):
         return getattr(torch.nn.functional, self.activation)(result) if self.activation else result
 
     def _arranged(self, name: str, tensor: Tensor) -> Tensor:
+        if len(tensor) < _LEAST_TRANSPOSED:
+            return super()._arranged(name, tensor)
         return super()._arranged(name, tensor.t()).t()
 
     def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:

@@ -20,6 +20,9 @@ double dense_time(DType dtype, double rows, double inner, double width) {
 
 bool lie_by_inputs(const spike::Problem& p) { return p.width > 1 && p.weight.col_stride == 1; }
 
+// Whether any copy would take longer than the slowest product.
+bool is_tiny(const spike::Problem& p) { return real(p.batch) * p.inner * p.width < 8192; }
+
 double dense_time(const spike::Problem& p) {
   const auto batch = real(p.batch);
   if (!widens_weights(p)) return dense_time(p.dtype, batch, p.inner, p.width);
@@ -50,15 +53,18 @@ bool events_pay(const spike::Problem& p) {
 
 // With under 16 outputs, MKL takes 2 to 5 times as long on them.
 bool transposes_weights(const spike::Problem& p) {
-  const bool is_slow = element_bytes(p.dtype) > 2 || this_processor().is_slow_in(p.dtype);
-  if (p.width == 1)
-    return this_processor().is_slow_in(p.dtype);  // strides of 1 both ways mislead it
-  return is_slow && lie_by_inputs(p) && p.width < 16 && p.batch >= std::min(2 * p.width, 16);
+  const bool is_slow = this_processor().is_slow_in(p.dtype);
+  if (is_tiny(p)) return false;
+  if (p.width == 1) return is_slow;  // strides of 1 both ways mislead it
+  // Its plain dot products in half precision are slow to start, which only a long sum makes up for.
+  return (element_bytes(p.dtype) > 2 || (is_slow && p.inner >= 1024)) && lie_by_inputs(p) &&
+         p.width < 16 && p.batch >= std::min(2 * p.width, 16);
 }
 
 // Without oneDNN, a product in half precision takes 8 to 150 times as long on them.
 bool widens_weights(const spike::Problem& p) {
-  return lie_by_inputs(p) && this_processor().is_slow_in(p.dtype) && !transposes_weights(p);
+  return lie_by_inputs(p) && this_processor().is_slow_in(p.dtype) && !is_tiny(p) &&
+         !transposes_weights(p);
 }
 
 bool scanning_pays(const tile::Problem& p) {

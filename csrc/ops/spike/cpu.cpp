@@ -1,4 +1,6 @@
 // The CPU side of a product of spikes.
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/mm.h>
 #include <ATen/ops/stack.h>
 
 #include "kernels/cpu/activations.h"
@@ -36,17 +38,15 @@ Tensor multiply_on_cpu(const Tensor& spikes, const Tensor& weight,
     shape.back() = p.width;
     return multiply_events(call, bias).view(shape);
   }
-  MatrixProduct product = call.product();
-  // On so few rows, `contiguous` takes three to five times as long.
-  if (cpu::transposes_weights(p)) product.w = at::stack(product.w.unbind());
-  if (cpu::widens_weights(p)) {
-    for (Tensor* each : {&product.w, &product.a, &product.input}) {
-      if (each->defined()) *each = each->to(at::kFloat);
-    }
-  }
-  const Tensor out = empty_with_width(spikes, p.width, product.w);
-  product.multiply_with_aten(leading_as_rows(out).t());
-  return out.to(weight.scalar_type());
+  const at::ScalarType dtype = cpu::widens_weights(p) ? at::kFloat : weight.scalar_type();
+  // On so few outputs, `contiguous` takes three to five times as long.
+  const Tensor right =
+      cpu::transposes_weights(p) ? at::stack(weight.unbind(1)).t() : weight.to(dtype);
+  const Tensor out = empty_with_width(spikes, p.width, right);
+  Tensor rows = leading_as_rows(out);
+  bias ? at::addmm_out(rows, bias->to(dtype), call.rows().to(dtype), right)
+       : at::mm_out(rows, call.rows().to(dtype), right);
+  return activate(p.activation, out).to(weight.scalar_type());
 }
 
 Tensor multiply_sparse_on_cpu(const Tensor& spikes, const Tensor& crow, const Tensor& col,
