@@ -141,8 +141,11 @@ struct EntryRows {
   }
 };
 
-// The CSR arrays of a BSR matrix, with an entry for every element of every block.
+// The CSR arrays of a BSR matrix, with an entry for every element of every block. A task moves one
+// element of each of a few lines of a block, which share the search for its row.
 struct BlocksAsCsr {
+  static constexpr int64_t kLines = 8;
+
   Pointers blocks;
   Indices block_col;
   int64_t block_columns;
@@ -157,13 +160,13 @@ struct BlocksAsCsr {
   NewIndices crow;
   NewIndices col;
 
-  SPMM_HOST_DEVICE int64_t tasks() const {
-    return col.length > crow.length ? col.length : crow.length;
-  }
+  SPMM_HOST_DEVICE int64_t block_tasks() const { return ceil_div(height, kLines) * width; }
+  SPMM_HOST_DEVICE int64_t moves() const { return blocks.entries * block_tasks(); }
+  SPMM_HOST_DEVICE int64_t tasks() const { return moves() > crow.length ? moves() : crow.length; }
 
   SPMM_HOST_DEVICE Fault run(int64_t item, int64_t task) const {
     const Fault fault = task < crow.length ? write_pointer(item, task) : nullptr;
-    return fault == nullptr && task < col.length ? write_entry(item, task) : fault;
+    return fault == nullptr && task < moves() ? write_entries(item, task) : fault;
   }
 
   // Where a line of a row of blocks starts among the entries.
@@ -179,21 +182,24 @@ struct BlocksAsCsr {
     return nullptr;
   }
 
-  SPMM_HOST_DEVICE Fault write_entry(int64_t item, int64_t element) const {
-    const int64_t block = element / (height * width);
-    const int64_t within = element - block * height * width;
-    const int64_t line = within / width;
-    const int64_t place = within - line * width;
+  SPMM_HOST_DEVICE Fault write_entries(int64_t item, int64_t task) const {
+    const int64_t block = task / block_tasks();
+    const int64_t within = task % block_tasks();
+    const int64_t first_line = within / width * kLines;
+    const int64_t place = within % width;
     const int64_t block_row = blocks.row_of(item, block);
     // Pointers that pass this check enclose the block, as the search has seen.
     if (const Fault fault = blocks.check(item, block_row)) return fault;
     const int64_t column = index_at(block_col, item, block);
     if (column < 0 || column >= block_columns) return "a column index is negative or too large";
-    const int64_t target =
-        line_start(item, block_row, line) + (block - blocks.at(item, block_row)) * width + place;
-    col.set(item, target, column * width + place);
-    values.move(item * item_stride + block * block_stride + line * row_stride + place * col_stride,
-                item * col.length + target);
+    const int64_t begin = blocks.at(item, block_row);
+    const int64_t length = (blocks.at(item, block_row + 1) - begin) * width;
+    const int64_t top = line_start(item, block_row, 0) + (block - begin) * width + place;
+    const int64_t source = item * item_stride + block * block_stride + place * col_stride;
+    for (int64_t line = first_line; line < first_line + kLines && line < height; ++line) {
+      col.set(item, top + line * length, column * width + place);
+      values.move(source + line * row_stride, item * col.length + top + line * length);
+    }
     return nullptr;
   }
 };
