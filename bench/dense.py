@@ -15,10 +15,14 @@ Check = Callable[[Tensor], None]
 CHECKED_ROWS = 64  # of a layer's result; all of a large batch would take longer than the race
 
 
-def checker(w: Tensor, a: Tensor, precision: str) -> Check:
-    """Every element against float64, within a bound that scales with |w| |a|."""
+def checker(w: Tensor, a: Tensor, precision: str, *, by_cublas: bool = False) -> Check:
+    """Every element against float64, within a bound that scales with |w| |a|.
+
+    By default PyTorch lets cuBLAS round the parts of a long sum to the dtype.
+    """
     exact = w.double() @ a.double()
     per_product = 2**-10 if precision == "tf32" else 2**-23 * (4 + w.shape[1] ** 0.5)
+    per_product += by_cublas * torch.finfo(w.dtype).eps
     bound = (w.double().abs() @ a.double().abs()).mul_(per_product)
     bound.add_(exact.abs().add_(torch.finfo(w.dtype).tiny), alpha=torch.finfo(w.dtype).eps)
 

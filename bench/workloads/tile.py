@@ -15,7 +15,7 @@ from torch_spmm._compare.peers import Call, Entrant, Operands, on_each
 from .. import dense
 from .. import registry as keys
 from ..operands import tile_sparse
-from ..precision import PRECISIONS
+from ..precision import PRECISIONS, sums_in_float32
 from ..registry import OURS, Point, Workload, register
 
 USUAL_TILE = 32
@@ -33,13 +33,19 @@ def dense_stored(
     size = (m * k + k * n + m * n) * dtype.itemsize
     drawn = (pair() for _ in range(_timing.copies_needed(size)))
     operands = [(left.to(dtype), right.to(dtype)) for left, right in drawn]
-    check = dense.checker(*operands[0], point.dtype)
+    check_strictly = dense.checker(*operands[0], point.dtype)
+    check_cublas = dense.checker(*operands[0], point.dtype, by_cublas=True)
 
     def entrant(name: str, variant: str = "", **kernel: str) -> Entrant:
+        def check(result: Tensor) -> None:
+            check_cublas(result)
+            with sums_in_float32():
+                check_strictly(op(*operands[0], **options, **kernel))
+
         calls = on_each(lambda left, right: partial(op, left, right, **options, **kernel), operands)
         return Entrant(name, calls, check, variant)
 
-    peers = dense.product_peers(operands, point.dtype, check)
+    peers = dense.product_peers(operands, point.dtype, check_cublas)
     forced = [entrant(name, kernel=name) for name in point.values.get("kernels", ())]
     return Workload(2 * m * k * n * kept, size, entrant(OURS, point.op), peers, forced), operands
 
