@@ -35,9 +35,9 @@ __device__ inline void merge_lanes(uint32_t& slot, Scalar& value) {
 // The products that a team holds at one time are added in turns, within which no slot occurs twice.
 // If b repeats no column, each of its rows is a turn. Otherwise, or where those rows are short (8
 // or more for each warp, an estimate), each warp has a turn, and orders its own lanes.
-template <typename T, typename Scalar, typename Sum>
+template <typename T, typename Scalar, typename Slot>
 __device__ void add_in_order(const Team& team, const Facts& facts, const Staged<T>& staged,
-                             const Batch<Scalar>& batch, const uint32_t (&slot)[kItems], Sum* sums,
+                             const Batch<Scalar>& batch, const uint32_t (&slot)[kItems], Slot* sums,
                              uint32_t& last_turn) {
   const uint32_t first = batch.first - team.warp() * kBatch;
   const uint32_t count = min(team.threads() * kItems, staged.products - first);
@@ -53,7 +53,7 @@ __device__ void add_in_order(const Team& team, const Facts& facts, const Staged<
 #pragma unroll 1
     for (; turn <= last_turn; ++turn) {
       if (own_first <= turn && turn <= own_last) {
-        Sum sum[kItems];
+        Slot sum[kItems];
 #pragma unroll
         for (int u = 0; u < kItems; ++u) sum[u] = due[u] == turn ? sums[slot[u]] : 0;
 #pragma unroll
@@ -121,18 +121,19 @@ __device__ inline void round_in_place(const Team& team, double* sums, uint32_t c
   team.sync();
 }
 
-// Adds a window's products as Sum, and leaves `slots` accumulators after the trie. A key's slot is
+// Adds a window's products as Slot, and leaves `slots` accumulators after the trie. A key's slot is
 // its rank in the trie, which at a depth of 0 is the key. Ends with a sync.
-template <typename Sum, bool kOrdered, bool kMayMiss, typename T>
+template <typename Slot, bool kOrdered, bool kMayMiss, typename T>
 __device__ void accumulate(const Team& team, const Facts& facts, Products<T>& products,
                            const Window& window, const Trie& trie, uint32_t slots) {
   using Scalar = Accumulator<T>;
-  auto* sums = reinterpret_cast<Sum*>(trie.end());
-  team.fill(sums, in_fours(slots), unused_slot<Sum>());
+  auto* sums = reinterpret_cast<Slot*>(trie.end());
+  team.fill(sums, in_fours(slots), unused_slot<Slot>());
   team.sync();
 
   // Lanes that would queue at a slot first add up among themselves, where the order is free.
-  const bool merges = (sizeof(Sum) == 8 && products.row_is_long()) || (!kOrdered && slots <= kWarp);
+  const bool merges =
+      (sizeof(Slot) == 8 && products.row_is_long()) || (!kOrdered && slots <= kWarp);
   uint32_t last_turn = 0;
   products.template for_each<true, kOrdered>(window, [&](Batch<Scalar>& batch) {
     uint32_t slot[kItems];
@@ -148,12 +149,12 @@ __device__ void accumulate(const Team& team, const Facts& facts, Products<T>& pr
     } else {
 #pragma unroll
       for (int u = 0; u < kItems; ++u) {
-        if (slot[u] != kNone) add_atomically<Sum>(sums + slot[u], batch.value[u]);
+        if (slot[u] != kNone) add_atomically<Slot>(sums + slot[u], batch.value[u]);
       }
       __syncwarp();
     }
   });
-  if constexpr (sizeof(Sum) > sizeof(Scalar)) round_in_place(team, sums, in_fours(slots));
+  if constexpr (sizeof(Slot) > sizeof(Scalar)) round_in_place(team, sums, in_fours(slots));
 }
 
 }  // namespace spmm::spgemm

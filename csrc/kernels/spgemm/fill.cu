@@ -82,12 +82,12 @@ struct Fill {
 
   __device__ static void by_team(const Job& job, const Facts& facts, const Team& team,
                                  const Task& task, const Piece* piece) {
-    with_sum_type<T>(facts, task.size, [&]<typename Sum>(Type<Sum>) {
-      in_windows<Sum>(job, facts, team, task, piece);
+    with_sum_type<T>(facts, task.size, [&]<typename Slot>(Type<Slot>) {
+      in_windows<Slot>(job, facts, team, task, piece);
     });
   }
 
-  template <typename Sum>
+  template <typename Slot>
   __device__ static void in_windows(const Job& job, const Facts& facts, const Team& team,
                                     const Task& task, const Piece* piece) {
     if (task.size.outputs == 0) return;
@@ -105,7 +105,7 @@ struct Fill {
         count = trie.build<true>(window, [&](auto&& take) { products.for_each_key(window, take); });
         if (count == 0) continue;
       }
-      accumulate<Sum, kOrdered, false>(team, facts, products, window, trie, count);
+      accumulate<Slot, kOrdered, false>(team, facts, products, window, trie, count);
       if (plan.table == Table::kTrie) {
         write_ranked<T>(job, team, window, trie, plan.capacity, count, first_output);
       } else {

@@ -19,12 +19,12 @@ struct FillPattern {
 
   __device__ static void by_team(const Job& job, const Facts& facts, const Team& team,
                                  const Task& task, const Piece* piece) {
-    with_sum_type<T>(facts, task.size, [&]<typename Sum>(Type<Sum>) {
-      in_windows<Sum>(job, facts, team, task, piece);
+    with_sum_type<T>(facts, task.size, [&]<typename Slot>(Type<Slot>) {
+      in_windows<Slot>(job, facts, team, task, piece);
     });
   }
 
-  template <typename Sum>
+  template <typename Slot>
   __device__ static void in_windows(const Job& job, const Facts& facts, const Team& team,
                                     const Task& task, const Piece* piece) {
     const Plan plan = plan_table(task.size, facts.b_order, team.level(), kValueBytes, job.limits);
@@ -45,7 +45,7 @@ struct FillPattern {
       }
       auto* sums = reinterpret_cast<Scalar*>(trie.end());
       products.open(partial && facts.b_order != Order::kUnsorted);
-      accumulate<Sum, true, true>(team, facts, products, window, trie, count);
+      accumulate<Slot, true, true>(team, facts, products, window, trie, count);
       wanted.for_each(window, [&](const uint32_t(&key)[kItems], int64_t first) {
         uint32_t slot[kItems];
         trie.rank<false>(key, slot);
