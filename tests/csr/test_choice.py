@@ -35,6 +35,8 @@ def _explain(rows, inner, nnz, width, *, gpu=H100, dtype=torch.float32, column_m
         (50_000, 50_000, 700_000, 64, "staged"),
         (2_000_000, 500, 3000, 4, "staged"),  # most of the work is empty rows
         (2, 1_000_000, 16_000, 4, "staged"),  # small, but for the length of its rows
+        (1, 12_000, 1000, 5, "staged"),  # the same, as five columns are not a vector
+        (40, 200, 3000, 100, "block"),
         (5000, 3000, 300_000, 3000, "panel"),
         (5000, 5000, 300_000, 1001, "panel"),
         (5000, 300_000, 300_000, 3000, "staged"),  # too little reuse of b

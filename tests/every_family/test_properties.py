@@ -92,6 +92,8 @@ def test_each_layout_of_a_layer(layout, path, data, rows, columns, batch, way):
     dtype = data.draw(only.get(path, DTYPES if layout == "csr" else HALVES))
     if path == "few":
         batch, way = 2 + batch % 3, "n"
+    if path == "short":
+        columns = 1 + columns % 64
     kept = torch.rand(rows, columns) < data.draw(st.sampled_from([0.1, 0.4, 0.9]))
     if layout == "two_of_four" and data.draw(st.booleans()):
         kept &= torch.rand(rows, columns // 4 + 1, 4).argsort(2).flatten(1)[:, :columns] < 2

@@ -37,7 +37,7 @@ def _stored(pattern, dtype, card, options=LAYER):
 
 
 def _path(storage, card, batch):
-    x = storage.values.new_empty(batch, SIZE)
+    x = storage.values.new_empty(batch, storage.form.shape[1])
     name, reason = torch.ops.spmm._prepared_explain(
         *storage.operands(), x, None, "sum", True, *card
     )
@@ -67,6 +67,23 @@ def _path(storage, card, batch):
 def test_each_layout_and_path_has_its_ground(pattern, dtype, card, batch, layout, path):
     storage = _stored(pattern, dtype, card)
     assert (storage.form.layouts[-1], _path(storage, card, batch)) == (layout, path)
+
+
+@pytest.mark.parametrize(
+    ("shape", "entries", "dtype", "batch", "path"),
+    [
+        ((8000, 16), 80, FLOAT, 256, "short"),
+        ((100_000, 4), 2000, HALF, 1, "short"),
+        ((40_000, 64), 70_000, torch.float64, 256, "dense"),
+        ((2, 500_000), 170, HALF, 16, "csr"),
+    ],
+)
+def test_narrow_layers(shape, entries, dtype, batch, path):
+    a = random_pruned(*shape, entries / (shape[0] * shape[1]))
+    source = Source(checked_csr("test", "a", a), shape, torch.empty(0, dtype=dtype), LAYER)
+    source.card = H100
+    storage = Storage.of(source)
+    assert (storage.form.layouts, _path(storage, H100, batch)) == (("csr",), path)
 
 
 @pytest.mark.parametrize(

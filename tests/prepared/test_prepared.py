@@ -10,6 +10,7 @@ from support import (
     assert_equal,
     assert_product,
     csr,
+    from_arrays,
     random_csr,
     random_dense,
     random_pruned,
@@ -63,6 +64,36 @@ def test_linear_on_the_csr_arrays(device, dtype, batch):
 def test_few_columns(dtype, batch):
     a = random_csr([0, 1, 31, 700, 129] * 15, 900, "cuda", dtype)
     check_linear(torch_spmm.prepare(a), a, batch, "few")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(("repeats", "batch"), [(1, 1), (1, 700), (60, 3), (2000, 150)])
+def test_short_rows(dtype, repeats, batch):
+    a = random_csr([0, 1, 0, 64, 3] * repeats, 70, "cuda", dtype)
+    check_linear(torch_spmm.prepare(a), a, batch, "short")
+
+
+@pytest.mark.cuda
+def test_a_short_row_that_has_grown_keeps_its_digits():
+    count = 1 << 20
+    p = torch_spmm.prepare(random_csr([1] * count, 1, "cuda"))
+    p.crow[1:] = count
+    p.values.fill_(0.1)
+    result = p._multiply(torch.ones(1, 1, device="cuda"), linear=True, path="short")
+    assert result[0, 0].item() == pytest.approx(0.1 * count, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns"), [(7, 3), (1001, 1), (1001, 700), (9001, 45), (70_001, 3), (70_001, 16)]
+)
+def test_expanding_narrow_rows_with_repeats(device, dtype, rows, columns):
+    """A thread block of a GPU takes from one to 256 of them."""
+    crow = torch.randint(0, 6, (rows + 1,)).index_fill_(0, torch.tensor(0), 0).cumsum(0)
+    col, values = torch.randint(columns, (crow[-1],)), torch.randint(-4, 5, (crow[-1],))
+    row = torch.repeat_interleave(crow.diff())
+    expected = torch.zeros(rows, columns).index_put_((row, col), values.float(), accumulate=True)
+    a = from_arrays(crow.to(device), col.to(device), values.to(device, dtype), (rows, columns))
+    assert torch.equal(torch_spmm.prepare(a)._storage.rows(), expected.to(device, dtype))
 
 
 @pytest.mark.parametrize("batch", [1, 40])

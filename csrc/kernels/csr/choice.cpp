@@ -80,11 +80,23 @@ Pick pick_for_vector(const Problem& p, const Gpu& gpu) {
 
 // The row kernels start 2 to 3 us sooner, but a block takes its long rows one by one. They get only
 // products in which that is still quick.
-std::optional<Pick> pick_for_small(const Problem& p) {
+std::optional<Pick> pick_for_small(const Problem& p, const Gpu& gpu) {
   // On an H200, `staged` writes a million empty rows 1.1 to 3.8 times as fast.
   if (p.rows - p.nnz > 1 << 19) return std::nullopt;
-  if (p.mean_row() > 2048) return std::nullopt;  // a few blocks would have all the entries
+  // One block would take longer over a row than `staged` over all. Unless the longest is known, it
+  // is taken to be twice the mean.
+  const int64_t longest =
+      p.longest_row >= 0 ? p.longest_row : 2 * p.nnz / std::max<int64_t>(p.rows, 1);
   const bool in_vectors = has_vector_rows(p.b, p.width, p.dtype);
+  const auto work = [&](int64_t entries) {  // so small a product does not copy b
+    return in_vectors ? row_work(p, entries) : real(entries * std::min<int64_t>(p.width, 32));
+  };
+  if (work(longest) > 8192) return std::nullopt;
+  const bool is_safe = p.longest_row >= 0 || work(std::min(p.nnz, p.inner)) <= 16'384;
+  const bool has_few_rows =
+      is_safe && p.nnz <= 16'384 &&
+      p.rows * p.batch * ceil_div(p.width, 32) <= int64_t{2} * kStagedBlocks * gpu.multiprocessors;
+  if (has_few_rows && longest >= 32) return kLongRows;
   const double products = static_cast<double>(p.nnz * p.batch) * static_cast<double>(p.width);
   const bool is_narrow = p.width <= 64 && row_work(p, p.nnz) <= 100'000 && p.nnz <= 16'384;
   // Rows are short on the whole, and the longest is known to be or, without repeats, is within K.
@@ -93,7 +105,8 @@ std::optional<Pick> pick_for_small(const Problem& p) {
       p.nnz <= 65'536 && products <= 16e6) {
     return Pick{Kernel::kThread, "the product is small, and no row can be very long"};
   }
-  if (is_narrow || (in_vectors && p.rows <= 4096 && p.nnz <= 4096 && products <= 1e6)) {
+  if (is_narrow || has_few_rows ||
+      (in_vectors && p.rows <= 4096 && p.nnz <= 4096 && products <= 1e6)) {
     return pick_row_kernel(p, "the product is so small that the shortest path to b wins");
   }
   // Where the longest row is known to take at most 384 lane-loads, ten times the work is safe.
@@ -124,7 +137,7 @@ const char* why_planned(const Problem& p) {
 Pick pick(const Problem& p, const Gpu& gpu, int generation) {
   if (!fits_32_bits(p)) return pick_row_kernel(p, "the sizes need 64-bit indexing throughout");
   if (p.width == 1) return pick_for_vector(p, gpu);
-  if (const std::optional<Pick> small = pick_for_small(p)) return *small;
+  if (const std::optional<Pick> small = pick_for_small(p, gpu)) return *small;
   if (const auto dense = dense_winner(p, gpu, generation)) {
     return {dense->first, "a is so dense that the tensor cores win, even with its zeros"};
   }
@@ -141,7 +154,11 @@ Pick pick(const Problem& p, const Gpu& gpu, int generation) {
 
 double expected_time(const Problem& p, const Gpu& gpu, int generation) {
   const auto dense = dense_winner(p, gpu, generation);
-  return dense ? dense->second : gathering_time(p, gpu);
+  if (dense) return dense->second;
+  // Few entries make few blocks of `staged`, whose warps store a transposed result row by row.
+  const bool is_serial =
+      p.out_col_stride != 1 && (p.nnz <= 4096 || p.mean_row() < 2) && !pick_for_small(p, gpu);
+  return gathering_time(p, gpu) + (is_serial ? std::min(3 + real(p.rows) / 100, 12.0) : 0);
 }
 
 Choice choose(const Problem& p, const Gpu& gpu, int generation, const Overrides& overrides) {

@@ -44,6 +44,14 @@ constexpr int kPerLane = 8;
 constexpr int kExpandedColumns = 4096;
 constexpr int64_t kMostExpandedColumns = int64_t{65'535} * kExpandedColumns;
 
+// The rows that such a block takes: as many as fit, while there are still a few hundred blocks.
+constexpr int expanded_rows(int64_t rows, int64_t pitch) {
+  int taken = 1;
+  while (taken < kThreads && 2 * pitch * taken <= kExpandedColumns && rows > 256 * int64_t{taken})
+    taken *= 2;
+  return taken;
+}
+
 // The lanes of the planned kernel that lie across a panel, which is one, two or four cache lines.
 constexpr int kPlannedGroup = 8;
 constexpr int kMostPlannedLines = 4;

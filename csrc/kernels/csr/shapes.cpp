@@ -100,9 +100,7 @@ void shape_staged(const Problem& p, const Gpu& gpu, const Overrides& overrides, 
   // A block takes up to 4 panels in turn, to stage its chunk once for them all. It takes one where
   // b has so many rows that all blocks should be on the same panel.
   const bool in_step = panel_outgrows_l2(p) || (choice.vector == 1 && p.inner > 32'768);
-  // It also takes one where most rows are empty, and too few to give each multiprocessor a block.
-  const bool is_idle = p.rows > 2 * p.nnz && p.rows < int64_t{kThreads} * gpu.multiprocessors;
-  const int64_t most_passes = in_step || is_idle ? 1 : std::min<int64_t>(panels, 4);
+  const int64_t most_passes = in_step ? 1 : std::min<int64_t>(panels, 4);
 
   Choice trial = choice;
   double least_cost = std::numeric_limits<double>::infinity();

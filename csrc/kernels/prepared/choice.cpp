@@ -31,10 +31,11 @@ double expanding_time(const csr::Problem& p, const Held& storage, const Device& 
   const double reading = turns * real(storage.layout->bytes(p, storage.packed.numbers));
   const double moving =
       (reading + dense_elements(p) * element_bytes(p.dtype)) / device.gpu->bytes();
-  if (storage.layout != &kCsr) return 3 + moving;
-  // A thread block takes each row, however short.
-  const double by_rows = 0.2 * real(p.rows) / device.gpu->multiprocessors;
-  return 3 + std::max(moving, by_rows);
+  // A thread block takes one row of the CSR arrays or four tiles in 0.2 us of a multiprocessor's
+  // time, and several narrow rows in 0.55.
+  const int rows = storage.layout == &kCsr ? csr::expanded_rows(p.rows, p.inner) : 1;
+  const double blocks = storage.layout == &kCsr ? real(p.rows) / rows : real(tile_count(p)) / 4;
+  return 3 + std::max(moving, (rows > 1 ? 0.55 : 0.2) * blocks / device.gpu->multiprocessors);
 }
 
 template <typename Visit>

@@ -28,7 +28,10 @@ int64_t band_count(const csr::Problem& p) {
 
 double repacking_time(const Product& product) {
   const csr::Problem& p = product.problem;
-  return p.width == 1 || has_vector_rows(p.b, p.width, p.dtype) ? 0 : copying_time(product);
+  if (p.width == 1 || has_vector_rows(p.b, p.width, p.dtype)) return 0;
+  // Few entries gather from b as it lies. An estimate.
+  const double products = real(p.nnz) * columns(p);
+  return std::min(copying_time(product), std::min(products / 1e4, 2.0) + products / 3e5);
 }
 
 bool has_aligned_columns(const csr::Problem& p) {
@@ -56,8 +59,9 @@ BandShape band_shape(const Product& product) {
   for (int more = 2; has_clusters && more <= 8 && more <= tiles / kMostBandWarps; more *= 2) {
     if (bands * more <= (more == 2 ? multiprocessors : multiprocessors * 3 / 4)) slices = more;
   }
-  // All blocks run at once if four warps each allow it.
-  int warps = std::max(power_of_two_up_to(tiles, kMostBandWarps), 4);
+  // Warps share the tiles, and then store the columns. All blocks run at once if four warps each
+  // allow it.
+  int warps = std::max(power_of_two_up_to(std::max(tiles, p.width), kMostBandWarps), 4);
   const int64_t together = ceil_div(bands, multiprocessors);
   const int64_t resident = int64_t{resident_bands(p.width)} * kMostBandWarps;
   while (warps > 4 && together * warps > resident) warps /= 2;
@@ -71,11 +75,14 @@ double band_time(const Product& product, double clocks_per_tile, int64_t bytes) 
   const BandShape shape = band_shape(product);
   const int64_t blocks =
       ceil_div(band_count(p) * shape.slices, product.device.gpu->multiprocessors);
+  const int64_t own = ceil_div(ceil_div(p.inner, kTileColumns), shape.slices);
   const int64_t tiles =
-      round_up(ceil_div(ceil_div(p.inner, kTileColumns), shape.slices), shape.warps);
+      round_up(own, std::clamp(power_of_two_up_to(own, shape.warps), 4, shape.warps));
+  // However few its tiles are, a block takes its share of a wave that is bound by latency.
+  const double waiting = real(blocks) * (0.2 + 0.022 * band_columns(p));
   return 2.4 + 0.04 * band_columns(p) + (shape.slices > 1 ? 0.5 : 0) + aligning_time(product) +
-         std::max(real(blocks * tiles) * clocks_per_tile / product.device.gpu->clocks(),
-                  real(bytes) / product.device.gpu->bytes());
+         std::max({real(blocks * tiles) * clocks_per_tile / product.device.gpu->clocks(),
+                   real(bytes) / product.device.gpu->bytes(), blocks > 1 ? waiting : 0});
 }
 
 bool suits_tile_kernels(const Product& product) {

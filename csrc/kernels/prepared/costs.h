@@ -15,6 +15,26 @@ constexpr int kTileColumns = 64;
 // The most columns of b on the path "few".
 constexpr int kFewColumns = 4;
 
+// The threads of a block on the paths "few" and "short", and the blocks of a multiprocessor.
+constexpr int kCsrThreads = 256;
+constexpr int kCsrBlocks = 4;
+
+// The columns that a thread of the path "short" has registers for.
+SPMM_HOST_DEVICE constexpr int short_columns(int element_bytes) {
+  return element_bytes == 8 ? 2 : 4;
+}
+
+// On that path, a block with few rows fills up with more columns. One wave of blocks takes
+// all columns in turn.
+struct ShortShape {
+  int rows;        // of a block
+  int64_t down;    // blocks that cover the rows
+  int64_t across;  // blocks that share the columns
+  int64_t turns;
+};
+
+ShortShape short_shape(const Product& product);
+
 // The columns of b, over all items of its batch.
 inline double columns(const csr::Problem& p) { return real(p.width * p.batch); }
 

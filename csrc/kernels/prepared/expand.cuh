@@ -35,10 +35,12 @@ __global__ void __launch_bounds__(kExpandingWarps<Bits>* kWarp)
   await_previous_kernel();
   admit_next_kernel();
 
-  const auto tile = static_cast<int>(blockIdx.x * kExpandingWarps<Bits> + threadIdx.x / kWarp);
-  const int64_t top = int64_t{blockIdx.y} * kTileRows;
+  const unsigned number = blockIdx.x * kExpandingWarps<Bits> + threadIdx.x / kWarp;
+  const auto band_tiles = static_cast<unsigned>(ceil_div(inner, kTileColumns));
+  const auto tile = static_cast<int>(number % band_tiles);
+  const int64_t top = int64_t{number / band_tiles} * kTileRows;
   const int64_t left = int64_t{tile} * kTileColumns;
-  if (left >= inner) return;
+  if (top >= slab.rows) return;
   const auto at = [&](int row, int column) -> Bits& {
     return reinterpret_cast<Bits*>(lines[row])[column];
   };
@@ -66,9 +68,12 @@ __global__ void __launch_bounds__(kExpandingWarps<Bits>* kWarp)
     }
     return;
   }
-  for (int i = lane; i < kTileRows * kTileColumns; i += kWarp) {
-    const int row = i / kTileColumns;
-    const int column = i % kTileColumns;
+  // The lanes go over no more of a narrow tile than the next power of two.
+  const int shift = 32 - __clz(static_cast<int>(min(inner - left, int64_t{kTileColumns})) - 1);
+#pragma unroll 8
+  for (int i = lane; i < kTileRows << shift; i += kWarp) {
+    const int row = i >> shift;
+    const int column = i - (row << shift);
     if (is_inside(row, column)) corner[row * inner + column] = at(row, column);
   }
 }
@@ -77,8 +82,8 @@ template <typename View>
 void expand_tiles(const Product& product, const Slab& slab, const Launch& on) {
   const csr::Problem& p = product.problem;
   dispatch_bits(p.dtype, [&]<typename Bits>(Bits) {
-    const dim3 grid(ceil_div(p.inner, kTileColumns * kExpandingWarps<Bits>),
-                    ceil_div(slab.rows, kTileRows));
+    const int64_t tiles = ceil_div(slab.rows, kTileRows) * ceil_div(p.inner, kTileColumns);
+    const dim3 grid(ceil_div(tiles, kExpandingWarps<Bits>));
     launch("expanding the matrix", expand_tiles_kernel<Bits, View>,
            {grid, kExpandingWarps<Bits> * kWarp}, on.stream, View(product), slab, p.inner,
            p.inner % kVector<Bits> == 0);

@@ -23,8 +23,10 @@ WideChoice choose_wide(const Product& product, StepClocks step, int64_t bytes) {
       const double block =
           real(ceil_div(steps, slices)) * (step.fixed + step.per_column * columns) + 2000 +
           12 * columns;
+      // On a narrow matrix, each further wave still takes its latency.
+      const double waves = real(ceil_div(work * slices, pairs));
       const double multiplying =
-          real(ceil_div(work * slices, pairs)) * block / product.device.gpu->clocks();
+          std::max(waves * block, (waves - 1) * 7800) / product.device.gpu->clocks();
       const double adding = slices == 1 ? 0 : 2.5 + real(slice_bytes(p, slices)) / 3e6;
       const double time = 4 + aligning_time(product) + adding +
                           std::max(multiplying, 3 + real(bytes) / product.device.gpu->bytes());

@@ -46,7 +46,9 @@ def _tile_of_each(slab: Slab, across: int) -> Tensor:
 
 
 def survey(source: Source) -> dict[str, int] | None:
-    """It counts on the most padding."""
+    """It counts on the most padding. The CSR arrays are faster where most of a tile is unused."""
+    if 4 * source.columns <= COLUMNS:
+        return None
     bands, across = tile_counts(source.shape)
     fours = (source.nnz + 3 * min(bands * across, source.nnz)) // 4
     return {"fours": fours} if suits_band_kernels(source) else None

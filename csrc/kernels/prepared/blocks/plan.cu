@@ -10,8 +10,6 @@
 
 namespace spmm::prepared {
 
-void multiply_blocks(const Product& product, const Blocks& blocks, const Launch& launch);
-
 namespace {
 
 using tile::kBlock;

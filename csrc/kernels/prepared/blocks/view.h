@@ -42,4 +42,7 @@ struct Blocks {
   }
 };
 
+// Enqueues the tile kernels on them.
+void multiply_blocks(const Product& product, const Blocks& blocks, const Launch& launch);
+
 }  // namespace spmm::prepared

@@ -42,11 +42,18 @@ double cublas_time(const csr::Problem& p, const Gpu& gpu, bool tf32) {
   const double reading = dense_elements(p) * element_bytes(p.dtype) / gpu.bytes();
   const double n = columns(p);
   const double multiplying = dense_elements(p) * n / gpu.products(p.dtype, tf32);
-  if (!plain_float) return 3 + std::max(reading, multiplying);
+  // On a narrow matrix, b and the result count most; and a long sum is not always split.
+  const bool is_aligned = p.inner % vector_elements(p.dtype) == 0;
+  const double moving =
+      (is_aligned ? 1.5 : 3) * real(p.rows + p.inner) * n * element_bytes(p.dtype) / gpu.bytes();
+  const double least = std::max(moving, std::min(1.4e-4 * real(p.inner), 37.0));
+  if (!plain_float) return 3 + std::max({reading, multiplying, least});
   // SGEMM is far from both limits on a few columns: at 4096 x 4096 and 16 columns it takes 53 us,
   // where reading takes 25.
   const double slack = n > 4 ? 1.7 : 1;
-  return 3 + std::min(n, 64.0) / 4 + std::max(slack * reading, multiplying);
+  const double starting =
+      std::min(n, 64.0) / 4 * std::min(std::max(reading, multiplying) / 0.8, 1.0);
+  return 3 + std::max(starting + std::max(slack * reading, multiplying), least);
 }
 
 bool suits_pytorch(const Product& product) {
