@@ -1,5 +1,6 @@
 """Operands for tests, and the float64 results that they are held to."""
 
+import gc
 import os
 
 import numpy as np
@@ -129,8 +130,12 @@ def captured(call):
     wait for the device.
     """
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = call()
+    gc.disable()  # freeing an earlier test's graph would end the capture
+    try:
+        with torch.cuda.graph(graph):
+            result = call()
+    finally:
+        gc.enable()
 
     def replay():
         graph.replay()
